@@ -1,0 +1,90 @@
+//! The fast path: each thread keeps its last returned item in a cell, and takes it back from
+//! there without the lock. The state machine believes such an item leased.
+//!
+//! The gate holds the era whose items may pass, or [`SHUT`]. It changes only under the pool's
+//! lock, and whoever changes an open gate then empties every cell. A returner swaps its item in
+//! and then reads the gate again. Both swap the same cell, so either the sweeper finds the
+//! item, or the returner sees the changed gate and takes it back. No item can therefore hide
+//! from a waiter, and since the gate is shut while anyone waits, nobody overtakes one.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+
+use crate::state::{Entry, Era};
+use crate::sync::{AtomicCell, AtomicU64, thread_number};
+use crate::time::Time;
+
+const SHUT: u64 = u64::MAX;
+
+/// Threads beyond this share cells, which is safe. More would slow each sweep.
+const CELLS: usize = if cfg!(test) { 2 } else { 16 };
+
+type Cell<T> = AtomicCell<Option<Box<Entry<T>>>>;
+
+pub(crate) struct Cells<T> {
+    gate: CachePadded<AtomicU64>,
+    cells: [CachePadded<Cell<T>>; CELLS],
+}
+
+impl<T> Cells<T> {
+    pub(crate) fn new() -> Self {
+        Self { gate: AtomicU64::new(SHUT).into(), cells: Default::default() }
+    }
+
+    /// This thread's item, or else, as the error, one that the state machine has to look at.
+    #[inline]
+    pub(crate) fn take(&self, now: Time) -> Result<Box<Entry<T>>, Option<Box<Entry<T>>>> {
+        if !self.is_open() {
+            return Err(None);
+        }
+        match self.own().swap(None) {
+            Some(entry) if self.admits(entry.era) && entry.is_in_date(now) => Ok(entry),
+            other => Err(other),
+        }
+    }
+
+    /// Keeps a clean item. What comes back, this one or others, is for the state machine.
+    #[inline]
+    pub(crate) fn put(&self, entry: Box<Entry<T>>) -> [Option<Box<Entry<T>>>; 2] {
+        let era = entry.era;
+        if !self.admits(era) || entry.last_used >= entry.expires {
+            return [Some(entry), None];
+        }
+        let cell = self.own();
+        let displaced = cell.swap(Some(entry));
+        [displaced, if self.admits(era) { None } else { cell.swap(None) }]
+    }
+
+    /// Shuts the gate and yields what the cells hold. Call under the pool's lock.
+    pub(crate) fn sweep(&self) -> impl Iterator<Item = Box<Entry<T>>> {
+        let cells = if self.is_open() { &self.cells[..] } else { &[] };
+        self.set_gate(None);
+        cells.iter().filter_map(|cell| cell.swap(None))
+    }
+
+    /// Call under the pool's lock, after [`sweep`](Self::sweep) unless it only opens the gate.
+    #[inline]
+    pub(crate) fn set_gate(&self, era: Option<Era>) {
+        let gate = era.map_or(SHUT, |era| era.0);
+        // A needless store would take the line from every other core.
+        if self.gate.load(Relaxed) != gate {
+            self.gate.store(gate, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn is_open(&self) -> bool {
+        self.gate.load(Relaxed) != SHUT
+    }
+
+    #[inline]
+    fn admits(&self, era: Era) -> bool {
+        self.gate.load(Relaxed) == era.0
+    }
+
+    #[inline]
+    fn own(&self) -> &Cell<T> {
+        &self.cells[thread_number() % CELLS]
+    }
+}

@@ -1,0 +1,145 @@
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+
+/// The longest URL, in bytes. Cloud login tokens reach a few thousand.
+const LONGEST: usize = 16 * 1024;
+
+/// A connection URL, read as people type it, with every part percent-decoded.
+///
+/// Unlike a web URL it may list several hosts, lack a scheme, stand in quotes or white space,
+/// and have `@`, `/`, `#` or `?` unescaped in its password.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Url {
+    /// In lower case, and empty if there was none.
+    pub scheme: String,
+    /// The user, unless empty.
+    pub user: Option<String>,
+    /// The password, unless empty.
+    pub password: Option<String>,
+    /// The hosts, which were separated by commas. A socket's URL has none.
+    pub hosts: Vec<Host>,
+    /// The path with its leading slash, and without a trailing one.
+    pub path: String,
+    /// The query's pairs, with their names in lower case.
+    pub parameters: Vec<(String, String)>,
+}
+
+/// One host of a [`Url`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// A name or an address, without brackets.
+    pub name: String,
+    /// The port, if one was given.
+    pub port: Option<u16>,
+}
+
+/// A fault in a URL. It names the part but does not quote it, as that may be a misplaced password.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad URL: {0}")]
+pub struct UrlError(String);
+
+impl UrlError {
+    /// A fault that the driver found.
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self(problem.into())
+    }
+}
+
+impl Url {
+    /// Splits a URL into its parts.
+    pub fn parse(text: &str) -> Result<Self, UrlError> {
+        if text.len() > LONGEST {
+            return Err(UrlError(format!("it is longer than {LONGEST} bytes")));
+        }
+        let text = unwrap(text);
+        let is_scheme =
+            |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        let (scheme, rest) = match text.split_once(":/") {
+            Some((name, rest)) if is_scheme(name) && rest.starts_with('/') => (name, &rest[1..]),
+            // As in `unix:/run/redis.sock`.
+            Some((name, _)) if name.ends_with("unix") => (name, &text[name.len() + 1..]),
+            _ => ("", text),
+        };
+        let (login, rest) = split_login(rest)?;
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        if rest.contains('#') {
+            return Err(UrlError::new("a fragment (`#...`) has no meaning here"));
+        }
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+
+        let unless_empty = |text: String| (!text.is_empty()).then_some(text);
+        let parameters = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            Ok((
+                decode(name.trim(), "parameter")?.to_lowercase(),
+                decode(value.trim(), "parameter")?,
+            ))
+        });
+        Ok(Self {
+            scheme: scheme.to_ascii_lowercase(),
+            user: unless_empty(decode(user, "user")?),
+            password: unless_empty(decode(password, "password")?),
+            hosts: hosts.split_terminator(',').map(parse_host).collect::<Result<_, _>>()?,
+            path: decode(path.trim_end_matches('/'), "path")?,
+            parameters: parameters.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Strips what files and shells leave around a value.
+fn unwrap(text: &str) -> &str {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let unquote = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    unquote('"').or_else(|| unquote('\'')).map_or(text, str::trim)
+}
+
+fn split_login(text: &str) -> Result<(&str, &str), UrlError> {
+    let Some((login, rest)) = text.rsplit_once('@').filter(|_| !text.starts_with('/')) else {
+        return Ok(("", text));
+    };
+    // Guessing wrong here would send the password to a host named by a parameter's value.
+    let may_be_query = login.split_once('?').is_some_and(|(_, after)| after.contains('='));
+    if may_be_query || login.split(':').next().is_some_and(|user| user.contains('/')) {
+        return Err(UrlError::new(
+            "it is unclear which `@` ends the password; write `?` as %3F in a password, and `@` as %40 after the host",
+        ));
+    }
+    Ok((login, rest))
+}
+
+fn parse_host(text: &str) -> Result<Host, UrlError> {
+    let text = text.trim();
+    let (name, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((address, rest)) => (address, rest.strip_prefix(':').unwrap_or(rest)),
+        None if text.matches(':').count() > 1 => {
+            return Err(UrlError::new("the host has several `:`; write an IPv6 address as [::1]"));
+        }
+        None => text.split_once(':').unwrap_or((text, "")),
+    };
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-._:%".contains(c)) {
+        return Err(UrlError::new("the host is missing, or has a character that no host name has"));
+    }
+    let port = match port.parse() {
+        _ if port.is_empty() => None,
+        Ok(port @ 1..) => Some(port),
+        _ => return Err(UrlError::new("the port is not a number from 1 to 65535")),
+    };
+    Ok(Host { name: name.into(), port })
+}
+
+fn decode(text: &str, part: &str) -> Result<String, UrlError> {
+    let decoded = percent_decode_str(text).decode_utf8().map(Into::into);
+    decoded.map_err(|_| UrlError(format!("the {part} has a bad %-escape; write `%` itself as %25")))
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Url")
+            .field("scheme", &self.scheme)
+            .field("hosts", &self.hosts)
+            .finish_non_exhaustive()
+    }
+}

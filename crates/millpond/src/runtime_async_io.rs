@@ -1,0 +1,31 @@
+//! Where slow work runs without the `tokio` feature: on one thread that all pools share.
+
+use std::sync::{Arc, Once};
+
+use async_executor::Executor;
+
+use crate::shared::Shared;
+use crate::state::Origin;
+use crate::{Resource, upkeep};
+
+#[derive(Default)]
+pub(crate) struct Runtimes {}
+
+impl Runtimes {
+    pub(crate) fn spawn<R: Resource, Task>(
+        &self,
+        _: &Arc<Shared<R>>,
+        task: impl FnOnce(Origin) -> Task,
+    ) where
+        Task: Future<Output = ()> + Send + 'static,
+    {
+        static WORK: Executor<'static> = Executor::new();
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| {
+            upkeep::start_thread("millpond-work", || {
+                async_io::block_on(WORK.run(std::future::pending()))
+            });
+        });
+        WORK.spawn(task(Origin::default())).detach();
+    }
+}

@@ -1,0 +1,151 @@
+//! What all handles, leases and jobs of one pool share, and the one function that locks it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use event_listener::Event;
+use futures::future::BoxFuture;
+
+use crate::cells::Cells;
+use crate::driver::Timer;
+use crate::meter::Meter;
+use crate::runtime::Runtimes;
+use crate::state::{Effect, Effects, Entry, Origin, State, Verdict};
+use crate::sync::Mutex;
+use crate::time::{Time, rounded};
+use crate::{Condition, Resource, Settings, jobs, upkeep};
+
+pub(crate) type Spawner = Box<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
+
+pub(crate) struct Shared<R: Resource> {
+    pub(crate) resource: R,
+    /// As built. The current `max_size` is in the state.
+    pub(crate) settings: Settings,
+    pub(crate) cells: Cells<Stock<R>>,
+    state: CachePadded<Mutex<State<Stock<R>>>>,
+    /// Wakes warm-ups and drains.
+    pub(crate) progress: Event,
+    /// Wakes the upkeep task, which holds no strong reference to the pool.
+    pub(crate) rearm: Arc<Event>,
+    pub(crate) meter: Meter,
+    pub(crate) runtimes: Runtimes,
+    spawner: Option<Spawner>,
+}
+
+/// An item, and its way home. The cycle through `home` ends when the pool closes its items.
+pub(crate) struct Stock<R: Resource> {
+    pub(crate) item: R::Item,
+    /// A count of its own for each item: the pool's one count would be fought over by all cores.
+    pub(crate) home: Arc<CachePadded<Arc<Shared<R>>>>,
+    pub(crate) timer: Timer,
+}
+
+pub(crate) type Stocked<R> = Box<Entry<Stock<R>>>;
+
+impl<R: Resource> Shared<R> {
+    pub(crate) fn start(resource: R, settings: Settings, spawner: Option<Spawner>) -> Arc<Self> {
+        let shared = Arc::new(Self {
+            resource,
+            cells: Cells::new(),
+            state: Mutex::new(State::new(settings.clone(), fastrand::Rng::new())).into(),
+            progress: Event::new(),
+            rearm: Arc::default(),
+            meter: Meter::new(&settings),
+            runtimes: Runtimes::default(),
+            spawner,
+            settings,
+        });
+        shared.update(State::start);
+        // Loom cannot share its primitives with a real thread.
+        if !cfg!(test) {
+            upkeep::start(&shared);
+        }
+        shared
+    }
+
+    /// Runs a transition that sees every item, those in the cells too.
+    pub(crate) fn update<O>(self: &Arc<Self>, change: impl FnOnce(&mut State<Stock<R>>) -> O) -> O {
+        self.transition(Time::now(), |state| {
+            self.sweep(state);
+            change(state)
+        })
+    }
+
+    /// Runs a transition, and then its effects off the lock. `change` must call `sweep` first,
+    /// unless all it does is to read, lend an idle item or take back a clean one.
+    #[inline]
+    pub(crate) fn transition<O>(
+        self: &Arc<Self>,
+        now: Time,
+        change: impl FnOnce(&mut State<Stock<R>>) -> O,
+    ) -> O {
+        let mut state = self.state.lock().expect("no user code runs under the pool's lock");
+        state.begin(now);
+        let output = change(&mut state);
+        self.cells.set_gate(state.gate());
+        let Effects { wake, rearm, more } = state.finish();
+        drop(state);
+
+        if let Some(waker) = wake {
+            waker.wake();
+        }
+        if rearm {
+            self.rearm.notify(1);
+        }
+        if !more.is_empty() {
+            self.apply(more);
+        }
+        output
+    }
+
+    #[inline]
+    pub(crate) fn sweep(&self, state: &mut State<Stock<R>>) {
+        for entry in self.cells.sweep() {
+            state.take_back(entry, Verdict::Keep);
+        }
+    }
+
+    #[inline(never)]
+    fn apply(self: &Arc<Self>, effects: Vec<Effect<Stock<R>>>) {
+        for effect in effects {
+            match effect {
+                Effect::Wake(waker) => waker.wake(),
+                Effect::Run(job) => jobs::start(self, job),
+                Effect::Announce => _ = self.progress.notify(usize::MAX),
+                Effect::Forget(cause) => drop(cause),
+                Effect::Warn(holder) => {
+                    let pool = self.settings.name.clone();
+                    // A subscriber is user code, which the timer thread must not wait for.
+                    self.spawn(|_| async move {
+                        tracing::warn!(pool, holder = holder.name, held = ?rounded(holder.held), "lease held for long");
+                    });
+                }
+            }
+        }
+    }
+
+    /// Starts a task, telling it which runtime it is on.
+    pub(crate) fn spawn<Task>(self: &Arc<Self>, task: impl FnOnce(Origin) -> Task)
+    where
+        Task: Future<Output = ()> + Send + 'static,
+    {
+        match &self.spawner {
+            Some(spawn) => spawn(Box::pin(task(Origin::default()))),
+            None => self.runtimes.spawn(self, task),
+        }
+    }
+
+    /// Asks the resource about an item. If that panics, the item cannot be trusted.
+    #[inline]
+    pub(crate) fn condition(&self, item: &mut R::Item) -> Condition {
+        catch_unwind(AssertUnwindSafe(|| self.resource.condition(item)))
+            .unwrap_or(Condition::Broken)
+    }
+}
+
+impl<R: Resource> Drop for Shared<R> {
+    fn drop(&mut self) {
+        self.rearm.notify(1);
+    }
+}

@@ -1,0 +1,220 @@
+//! Every decision of the pool, as a plain state machine: no futures, no clock and no user code.
+//! A transition reads the time from `now`, and leaves what must be done in `effects`.
+//!
+//! Invariants, checked after each transition:
+//! - Each slot holds a permit, so there are at most `max_size`, except while a shrink drains.
+//! - The idle list holds exactly the idle slots' items, least recently used first.
+//! - An item is idle beside a waiter only if every waiter can count on a prompt ping or reset.
+//! - A closed pool has no waiter and no idle item.
+//!
+//! It is fair because a newcomer takes an item only while the queue is empty, and every other
+//! item goes to the head of the queue.
+
+mod callers;
+mod control;
+mod creates;
+mod explain;
+mod items;
+mod queue;
+mod slots;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+
+pub(crate) use callers::{Patience, Progress, Request};
+pub(crate) use control::Warmth;
+pub(crate) use creates::Failure;
+pub(crate) use items::Verdict;
+pub(crate) use queue::Ticket;
+pub(crate) use slots::Origin;
+
+use crate::error::Cause;
+use crate::holder::Card;
+use crate::time::Time;
+use crate::{CloseReason, Error, Holder, Settings, SlotState, Stats};
+use creates::Outage;
+use queue::Queue;
+use slots::Slots;
+
+pub(crate) struct State<T> {
+    now: Time,
+    effects: Effects<T>,
+    queue: Queue<Result<Box<Entry<T>>, Error>>,
+    idle: VecDeque<Box<Entry<T>>>,
+    slots: Slots,
+    era: Era,
+    closed: bool,
+    /// Something has happened since the last survey, so another is due soon.
+    stirred: bool,
+    survey_at: Time,
+    /// When the timer will next call `tick`.
+    alarm: Time,
+    outage: Option<Outage>,
+    last_error: Option<(Time, Cause)>,
+    warming: usize,
+    /// Only the counters are kept here; `stats` fills in the gauges.
+    counters: Stats,
+    settings: Settings,
+    rng: fastrand::Rng,
+}
+
+/// An item, with what the fast path needs in order to judge it without the lock.
+#[repr(align(128))] // Or two threads' items share a cache line.
+pub(crate) struct Entry<T> {
+    pub(crate) item: T,
+    pub(crate) slot: usize,
+    pub(crate) card: Arc<Card>,
+    /// The era in which it was made or last passed a ping.
+    pub(crate) era: Era,
+    pub(crate) last_used: Time,
+    pub(crate) expires: Time,
+    verified: Time,
+    window_ends: Time,
+}
+
+impl<T> Entry<T> {
+    #[inline]
+    pub(crate) fn is_in_date(&self, now: Time) -> bool {
+        now < self.window_ends && now < self.expires
+    }
+}
+
+/// Advances whenever all items come under suspicion, which ends their ping windows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Era(pub(crate) u64);
+
+/// What to do once the lock is released. Lending and returning need only the first two fields,
+/// and so allocate nothing.
+pub(crate) struct Effects<T> {
+    pub(crate) wake: Option<Waker>,
+    /// The timer is needed earlier than it was set for.
+    pub(crate) rearm: bool,
+    pub(crate) more: Vec<Effect<T>>,
+}
+
+impl<T> Default for Effects<T> {
+    fn default() -> Self {
+        Self { wake: None, rearm: false, more: Vec::new() }
+    }
+}
+
+pub(crate) enum Effect<T> {
+    Wake(Waker),
+    Run(Job<T>),
+    /// A warm-up or a drain has moved on.
+    Announce,
+    Warn(Holder),
+    /// Dropping the last handle to an error runs the resource's code.
+    Forget(Cause),
+}
+
+/// Slow work. Whoever runs it must report back, or its slot is lost.
+pub(crate) enum Job<T> {
+    Create { slot: usize },
+    Ping(Box<Entry<T>>),
+    Reset(Box<Entry<T>>),
+    Close(Box<Entry<T>>, CloseReason),
+}
+
+impl<T> State<T> {
+    pub(crate) fn new(settings: Settings, rng: fastrand::Rng) -> Self {
+        Self {
+            now: Time(0),
+            effects: Effects::default(),
+            queue: Queue::new(),
+            idle: VecDeque::new(),
+            slots: Slots::new(settings.max_size),
+            era: Era(0),
+            closed: false,
+            stirred: false,
+            survey_at: Time::NEVER,
+            alarm: Time::NEVER,
+            outage: None,
+            last_error: None,
+            warming: 0,
+            counters: Stats::default(),
+            settings,
+            rng,
+        }
+    }
+
+    /// Starts a transition. Threads read the clock before they lock, so `now` may be behind.
+    #[inline]
+    pub(crate) fn begin(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    /// Ends a transition.
+    #[inline]
+    pub(crate) fn finish(&mut self) -> Effects<T> {
+        debug_assert_eq!(self.idle.len(), self.slots.count(SlotState::Idle));
+        debug_assert!(self.idle.is_empty() || self.queue.len() <= self.slots.prompt_checks());
+        debug_assert!(!self.closed || (self.queue.is_empty() && self.idle.is_empty()));
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The era whose items may bypass the state machine, if any may. The survey that `stirred`
+    /// promises is what finds them again.
+    #[inline]
+    pub(crate) fn gate(&self) -> Option<Era> {
+        let open = self.queue.is_empty() && self.stirred && !self.closed && !self.is_oversize();
+        open.then_some(self.era)
+    }
+
+    /// Finds an item for each waiter that cannot count on one yet, and refills to `min_size`.
+    fn balance(&mut self) {
+        if self.closed || (self.idle.is_empty() && self.slots.len() >= self.slots.max()) {
+            return;
+        }
+        self.slots.write_off_slow_calls(self.now);
+        // Creates do not count here: a ping is far quicker.
+        while self.queue.len() > self.slots.prompt_checks()
+            && let Some(entry) = self.idle.pop_back()
+        {
+            if self.now >= entry.expires {
+                self.start_close(entry, CloseReason::Expired);
+            } else if self.is_fresh(&entry) {
+                self.place(entry);
+            } else {
+                self.start_ping(entry);
+            }
+        }
+        self.start_creates();
+        if !self.queue.is_empty() {
+            self.wake_by(self.slots.next_slow_call());
+        }
+    }
+
+    fn is_fresh(&self, entry: &Entry<T>) -> bool {
+        entry.era == self.era && entry.is_in_date(self.now)
+    }
+
+    fn is_oversize(&self) -> bool {
+        self.slots.live() > self.slots.max()
+    }
+
+    fn answer(&mut self, key: usize, answer: Result<Box<Entry<T>>, Error>) {
+        let waker = self.queue.answer(key, answer, self.now);
+        match self.effects.wake {
+            None => self.effects.wake = Some(waker),
+            Some(_) => self.effects.more.push(Effect::Wake(waker)),
+        }
+    }
+
+    fn wake_by(&mut self, deadline: Time) {
+        if deadline < self.alarm {
+            self.alarm = deadline;
+            self.effects.rearm = true;
+        }
+    }
+
+    fn announce(&mut self) {
+        if self.closed || self.warming > 0 {
+            self.effects.more.push(Effect::Announce);
+        }
+    }
+}
