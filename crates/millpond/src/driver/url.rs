@@ -87,6 +87,12 @@ impl Url {
             parameters: parameters.collect::<Result<_, _>>()?,
         })
     }
+
+    /// Removes a parameter and gives its value, so that those left over can be refused.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        let index = self.parameters.iter().position(|(other, _)| other == name)?;
+        Some(self.parameters.remove(index).1)
+    }
 }
 
 /// Strips what files and shells leave around a value.

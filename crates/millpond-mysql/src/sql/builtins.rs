@@ -1,0 +1,78 @@
+//! The words that may stand before `(` in a plain statement. Any other may be a stored function.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use super::Dialect;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Builtin {
+    Keyword,
+    Function,
+    /// On the other server, people write stored functions under these names.
+    MariaDbOnly,
+    MySqlOnly,
+}
+
+/// None of these functions reads or changes the session's state.
+pub(super) const TABLE: &[(Builtin, &str)] = &[
+    (
+        Builtin::Keyword,
+        "ALL AND ANY AS BETWEEN BINARY BY CASE CHAR CONVERT DECIMAL DEFAULT DISTINCT DIV ELSE EXCEPT
+        EXISTS FROM HAVING IF IN INDEX INSERT INTERSECT INTERVAL JOIN KEY LEFT LIKE MATCH MOD NOT ON
+        OR PARTITION REGEXP REPEAT REPLACE RIGHT RLIKE ROW SELECT SET SOME STRAIGHT_JOIN THEN UNION
+        UPDATE USING VALUES VARCHAR WHEN WHERE XOR",
+    ),
+    (
+        Builtin::Function,
+        "ABS ACOS ADDDATE ADDTIME AES_DECRYPT AES_ENCRYPT ASCII ASIN ATAN ATAN2 AVG BIN BIT_AND
+        BIT_COUNT BIT_LENGTH BIT_OR BIT_XOR CAST CEIL CEILING CHARACTER_LENGTH CHARSET CHAR_LENGTH
+        COALESCE COLLATION COMPRESS CONCAT CONCAT_WS CONNECTION_ID CONV CONVERT_TZ COS COT COUNT CRC32
+        CUME_DIST CURDATE CURRENT_DATE CURRENT_ROLE CURRENT_TIME CURRENT_TIMESTAMP CURRENT_USER CURTIME
+        DATABASE DATE DATEDIFF DATE_ADD DATE_FORMAT DATE_SUB DAY DAYNAME DAYOFMONTH DAYOFWEEK DAYOFYEAR
+        DEGREES DENSE_RANK ELT EXP EXTRACT FIELD FIND_IN_SET FIRST_VALUE FLOOR FORMAT FROM_BASE64
+        FROM_DAYS FROM_UNIXTIME GREATEST GROUP_CONCAT HEX HOUR IFNULL INET6_ATON INET6_NTOA INET_ATON
+        INET_NTOA INSTR ISNULL JSON_ARRAY JSON_ARRAYAGG JSON_ARRAY_APPEND JSON_ARRAY_INSERT
+        JSON_CONTAINS JSON_CONTAINS_PATH JSON_DEPTH JSON_EXTRACT JSON_INSERT JSON_KEYS JSON_LENGTH
+        JSON_MERGE_PATCH JSON_MERGE_PRESERVE JSON_OBJECT JSON_OBJECTAGG JSON_OVERLAPS JSON_QUOTE
+        JSON_REMOVE JSON_REPLACE JSON_SEARCH JSON_SET JSON_TYPE JSON_UNQUOTE JSON_VALID JSON_VALUE LAG
+        LAST_DAY LAST_VALUE LCASE LEAD LEAST LENGTH LN LOCALTIME LOCALTIMESTAMP LOCATE LOG LOG10 LOG2
+        LOWER LPAD LTRIM MAKEDATE MAKETIME MAX MICROSECOND MID MIN MINUTE MONTH MONTHNAME NOW NTH_VALUE
+        NTILE NULLIF OCT OCTET_LENGTH ORD PERCENT_RANK PI POSITION POW POWER QUARTER QUOTE RADIANS
+        RAND RANDOM_BYTES RANK REGEXP_INSTR REGEXP_REPLACE REGEXP_SUBSTR REVERSE ROUND ROW_NUMBER RPAD
+        RTRIM SCHEMA SECOND SEC_TO_TIME SHA2 SIGN SIN SLEEP SOUNDEX SPACE SQRT STD STDDEV STDDEV_POP
+        STDDEV_SAMP STRCMP STR_TO_DATE ST_ASTEXT ST_CONTAINS ST_DISTANCE ST_DISTANCE_SPHERE
+        ST_GEOMFROMTEXT ST_WITHIN ST_X ST_Y SUBDATE SUBSTR SUBSTRING SUBSTRING_INDEX SUBTIME SUM SYSDATE
+        TAN TIME TIMEDIFF TIMESTAMP TIMESTAMPADD TIMESTAMPDIFF TIME_FORMAT TIME_TO_SEC TO_BASE64 TO_DAYS
+        TO_SECONDS TRIM TRUNCATE UCASE UNCOMPRESS UNHEX UNIX_TIMESTAMP UPPER USER UTC_DATE UTC_TIME
+        UTC_TIMESTAMP UUID UUID_SHORT VARIANCE VAR_POP VAR_SAMP VERSION WEEK WEEKDAY WEEKOFYEAR YEAR
+        YEARWEEK",
+    ),
+    (Builtin::MariaDbOnly, "JSON_EXISTS JSON_QUERY MD5 MEDIAN NVL SHA SHA1"),
+    (Builtin::MySqlOnly, "ANY_VALUE BIN_TO_UUID GROUPING IS_UUID REGEXP_LIKE UUID_TO_BIN"),
+];
+
+const LONGEST_NAME: usize = 24;
+
+static BUILTINS: LazyLock<FxHashMap<&[u8], Builtin>> = LazyLock::new(|| {
+    let named = |&(kind, names): &(Builtin, &'static str)| {
+        names.split_whitespace().map(move |name| (name.as_bytes(), kind))
+    };
+    TABLE.iter().flat_map(named).collect()
+});
+
+/// With a space before its `(`, the name of a built-in function can mean a stored one.
+pub(super) fn is_builtin(word: &[u8], touches: bool, dialect: Dialect) -> bool {
+    let mut buffer = [0; LONGEST_NAME];
+    let Some(upper) = buffer.get_mut(..word.len()) else { return false };
+    upper.copy_from_slice(word);
+    upper.make_ascii_uppercase();
+    match BUILTINS.get(&*upper) {
+        Some(Builtin::Keyword) => true,
+        Some(Builtin::Function) => touches,
+        Some(Builtin::MariaDbOnly) => touches && dialect.is_mariadb,
+        Some(Builtin::MySqlOnly) => touches && !dialect.is_mariadb,
+        None => false,
+    }
+}

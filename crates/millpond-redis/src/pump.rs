@@ -1,0 +1,285 @@
+//! Pipelines the commands of many tasks over one lease.
+//!
+//! Callers leave jobs in an inbox, and start a pump if none runs. The pump takes a lease, sends
+//! all that the inbox holds in one write, hands out the replies in order, and returns the lease
+//! once nothing is in flight. It is a task of its own, so that a caller who is cancelled or
+//! slow to poll holds nobody up. A job is sent at most once.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
+
+use millpond::driver::Timer;
+use millpond::{Lease, Pool};
+use redis::{RedisError, RedisResult};
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::Redis;
+use crate::errors::{io_error, no_connection};
+use crate::request::{Answer, Replies, Request};
+
+/// Room for jobs that are queued or in flight. Each takes a unit per command and per KiB, and
+/// keeps it until it is answered even if its caller has left, so memory is bounded.
+const ROOM: usize = 8192;
+
+pub(crate) struct Line {
+    pub(crate) pool: Pool<Redis>,
+    room: Semaphore,
+    inbox: Mutex<Inbox>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    jobs: Vec<Job>,
+    is_pumped: bool,
+    sleeping_pump: Option<Waker>,
+    /// Whether the last pump to end had company.
+    was_crowded: bool,
+}
+
+struct Job {
+    request: Request,
+    room: usize,
+    caller: oneshot::Sender<RedisResult<Answer>>,
+}
+
+impl Line {
+    pub(crate) fn new(pool: Pool<Redis>) -> Self {
+        Self { pool, room: Semaphore::new(ROOM), inbox: Mutex::default() }
+    }
+
+    pub(crate) async fn submit(self: &Arc<Self>, request: Request) -> RedisResult<Answer> {
+        let room = ROOM.min(request.replies + request.bytes.len() / 1024);
+        match self.room.try_acquire_many(room as u32) {
+            Ok(permit) => permit.forget(),
+            Err(_) => Box::pin(self.wait_for_room(room)).await?,
+        }
+        let (caller, answer) = oneshot::channel();
+        let (was_pumped, sleeping_pump) = {
+            let mut inbox = self.inbox();
+            inbox.jobs.push(Job { request, room, caller });
+            (std::mem::replace(&mut inbox.is_pumped, true), inbox.sleeping_pump.take())
+        };
+        if !was_pumped {
+            Pump::start(self.clone(), true);
+        } else if let Some(pump) = sleeping_pump {
+            pump.wake();
+        }
+        answer.await.unwrap_or_else(|_| Err(runtime_ended()))
+    }
+
+    async fn wait_for_room(&self, room: usize) -> RedisResult<()> {
+        let limit = self.pool.resource().reply_timeout;
+        let permit = Timer::new().timeout(limit, self.room.acquire_many(room as u32)).await;
+        permit.and_then(Result::ok).map(|permit| permit.forget()).ok_or_else(|| {
+            io_error(
+                io::ErrorKind::TimedOut,
+                format!("not sent: earlier commands have kept the line full for {limit:?}"),
+            )
+        })
+    }
+
+    fn inbox(&self) -> MutexGuard<'_, Inbox> {
+        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn fail_queued(&self, error: &RedisError) {
+        let jobs = std::mem::take(&mut self.inbox().jobs);
+        for job in jobs {
+            self.room.add_permits(job.room);
+            _ = job.caller.send(Err(error.clone()));
+        }
+    }
+}
+
+struct Pump {
+    line: Arc<Line>,
+    /// Swapped with the inbox's list, so that neither is allocated again.
+    batch: Vec<Job>,
+    in_flight: VecDeque<InFlight>,
+    /// Several callers are about, so more jobs are likely to be just behind the first.
+    is_crowded: bool,
+    has_yielded: bool,
+    /// What to do about queued jobs if the executor drops the pump.
+    on_drop: OnDrop,
+}
+
+struct InFlight {
+    replies: Replies,
+    deadline: Option<Instant>,
+    room: usize,
+    caller: oneshot::Sender<RedisResult<Answer>>,
+}
+
+enum OnDrop {
+    Nothing,
+    Restart,
+    Fail,
+}
+
+impl Pump {
+    fn start(line: Arc<Line>, may_restart: bool) {
+        let on_drop = if may_restart { OnDrop::Restart } else { OnDrop::Fail };
+        let (batch, in_flight) = Default::default();
+        let pump = Self {
+            line: line.clone(),
+            batch,
+            in_flight,
+            is_crowded: false,
+            has_yielded: false,
+            on_drop,
+        };
+        line.pool.spawn(pump.run());
+    }
+
+    async fn run(mut self) {
+        self.on_drop = OnDrop::Restart;
+        self.is_crowded = self.line.inbox().was_crowded;
+        while !self.retire_if_idle() {
+            match self.line.pool.acquire().await {
+                Ok(mut lease) => {
+                    let mut turn = Turn::Starting;
+                    let outcome = poll_fn(|cx| self.poll_turn(&mut lease, &mut turn, cx)).await;
+                    // First, so that whoever hears of the failure finds the pool already knowing.
+                    drop(lease);
+                    self.fail_in_flight(outcome.err());
+                }
+                Err(error) => self.line.fail_queued(&no_connection(error)),
+            }
+        }
+    }
+
+    /// Under one lock, so that a new job either is seen here or starts a new pump.
+    fn retire_if_idle(&mut self) -> bool {
+        let mut inbox = self.line.inbox();
+        if inbox.jobs.is_empty() {
+            (inbox.is_pumped, inbox.was_crowded, inbox.sleeping_pump) =
+                (false, self.is_crowded, None);
+            self.on_drop = OnDrop::Nothing;
+        }
+        inbox.jobs.is_empty()
+    }
+
+    /// Works on one lease until nothing is in flight and it takes no more.
+    fn poll_turn(
+        &mut self,
+        lease: &mut Lease<Redis>,
+        turn: &mut Turn,
+        cx: &mut Context<'_>,
+    ) -> Poll<RedisResult<()>> {
+        if *turn != Turn::Ending && self.has_jobs(cx) {
+            // Let the other ready tasks add theirs, or each command would get a write of its own.
+            if (self.is_crowded || !self.in_flight.is_empty()) && !self.has_yielded {
+                self.has_yielded = true;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.has_yielded = false;
+            // Each lease carries at least one batch, or a busy pool would starve the line.
+            if *turn == Turn::Running
+                && (Lease::is_wanted(lease)
+                    || lease.has_met_demotion(&self.line.pool.resource().failover))
+            {
+                *turn = Turn::Ending;
+            } else {
+                *turn = Turn::Running;
+                self.send_batch(lease, cx);
+            }
+        }
+        let mut freed = 0;
+        let drained = self.poll_replies(lease, &mut freed, cx);
+        self.line.room.add_permits(freed);
+        drained
+    }
+
+    fn has_jobs(&self, cx: &Context<'_>) -> bool {
+        let mut inbox = self.line.inbox();
+        if inbox.jobs.is_empty() {
+            inbox.sleeping_pump = Some(cx.waker().clone());
+        }
+        !inbox.jobs.is_empty()
+    }
+
+    fn send_batch(&mut self, lease: &mut Lease<Redis>, cx: &Context<'_>) {
+        {
+            let mut inbox = self.line.inbox();
+            std::mem::swap(&mut inbox.jobs, &mut self.batch);
+            inbox.sleeping_pump = Some(cx.waker().clone());
+        }
+        self.is_crowded = self.in_flight.len() + self.batch.len() > 1;
+        Lease::set_holder(lease, std::mem::take(&mut self.batch[0].request.name));
+        let deadline = Instant::now().checked_add(self.line.pool.resource().reply_timeout);
+        for Job { request, room, caller } in self.batch.drain(..) {
+            if caller.is_closed() {
+                self.line.room.add_permits(room);
+            } else {
+                self.in_flight.push_back(InFlight {
+                    replies: Replies::expect(request.replies),
+                    deadline,
+                    room,
+                    caller,
+                });
+                lease.send(request);
+            }
+        }
+    }
+
+    fn poll_replies(
+        &mut self,
+        lease: &mut Lease<Redis>,
+        freed: &mut usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<RedisResult<()>> {
+        while let Some(oldest) = self.in_flight.front_mut() {
+            let reply = ready!(lease.poll_reply(oldest.deadline, cx))?;
+            if let Some(answer) = oldest.replies.add(reply)
+                && let Some(done) = self.in_flight.pop_front()
+            {
+                *freed += done.room;
+                _ = done.caller.send(Ok(answer));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn fail_in_flight(&mut self, error: Option<RedisError>) {
+        for job in self.in_flight.drain(..) {
+            self.line.room.add_permits(job.room);
+            _ = job.caller.send(Err(error.clone().unwrap_or_else(runtime_ended)));
+        }
+    }
+}
+
+/// How far the pump is with one lease.
+#[derive(PartialEq)]
+enum Turn {
+    Starting,
+    Running,
+    Ending,
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.fail_in_flight(None);
+        match self.on_drop {
+            OnDrop::Nothing => {}
+            // The queued jobs may be those of callers on other runtimes.
+            OnDrop::Restart => Self::start(self.line.clone(), false),
+            OnDrop::Fail => {
+                while !self.retire_if_idle() {
+                    self.line.fail_queued(&runtime_ended());
+                }
+            }
+        }
+    }
+}
+
+fn runtime_ended() -> RedisError {
+    io_error(
+        io::ErrorKind::ConnectionAborted,
+        "the connection's runtime ended; the command may have run",
+    )
+}

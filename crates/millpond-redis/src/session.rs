@@ -1,0 +1,134 @@
+//! What borrowers have done to a connection, as the server's replies confirm it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use redis::{Pipeline, ServerError, Value};
+
+use crate::command::Names;
+use crate::prefix::Prefix;
+
+pub(crate) struct Session {
+    pub(crate) prefix: Option<Arc<Prefix>>,
+    home_database: i64,
+    pub(crate) database: i64,
+    /// Inside `MULTI`, the queued commands, whose real replies come with `EXEC`.
+    queued: Option<Vec<Option<Step>>>,
+    pub(crate) is_watching: bool,
+    pub(crate) is_tainted: bool,
+    pub(crate) was_refused_a_write: bool,
+    sent: usize,
+    received: usize,
+    /// The steps still unanswered, by the number of their reply.
+    awaited: VecDeque<(usize, Step)>,
+}
+
+/// A command whose reply matters here.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    Unwatch,
+    Select(i64),
+    Taint,
+    Strip(Names),
+}
+
+impl Session {
+    pub(crate) fn new(database: i64, prefix: Option<Arc<Prefix>>) -> Self {
+        Self {
+            prefix,
+            home_database: database,
+            database,
+            queued: None,
+            is_watching: false,
+            is_tainted: false,
+            was_refused_a_write: false,
+            sent: 0,
+            received: 0,
+            awaited: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn expect(&mut self, replies: usize, steps: &[(usize, Step)]) {
+        self.awaited
+            .extend(steps.iter().map(|&(place, step)| (self.sent.wrapping_add(place), step)));
+        self.sent = self.sent.wrapping_add(replies);
+    }
+
+    /// The replies that the server has yet to send.
+    pub(crate) fn owed(&self) -> usize {
+        self.sent.wrapping_sub(self.received)
+    }
+
+    pub(crate) fn observe(&mut self, reply: &mut Value) {
+        let step = self.awaited.pop_front_if(|(number, _)| *number == self.received);
+        self.received = self.received.wrapping_add(1);
+        self.apply(step.map(|(_, step)| step), reply);
+    }
+
+    fn apply(&mut self, step: Option<Step>, reply: &mut Value) {
+        if let Value::ServerError(error) = reply {
+            self.was_refused_a_write |= is_read_only(error);
+        }
+        match (step, reply, &mut self.queued) {
+            (Some(Step::Exec), reply, Some(queued)) => {
+                let queued = std::mem::take(queued);
+                (self.queued, self.is_watching) = (None, false);
+                match reply {
+                    Value::Array(replies) => queued
+                        .into_iter()
+                        .zip(replies)
+                        .for_each(|(step, reply)| self.apply(step, reply)),
+                    // Any other error may have left the transaction open.
+                    Value::ServerError(error) => self.is_tainted |= error.code() != "EXECABORT",
+                    _ => {}
+                }
+            }
+            (step, Value::SimpleString(status), Some(queued)) if status == "QUEUED" => {
+                queued.push(step)
+            }
+            (Some(Step::Taint), ..) => self.is_tainted = true,
+            (None | Some(Step::Exec), ..) | (_, Value::ServerError(_), _) => {}
+            (Some(Step::Multi), ..) => self.queued = Some(Vec::new()),
+            (Some(Step::Discard), ..) => (self.queued, self.is_watching) = (None, false),
+            (Some(Step::Watch), ..) => self.is_watching = true,
+            (Some(Step::Unwatch), ..) => self.is_watching = false,
+            (Some(Step::Select(database)), ..) => self.database = database,
+            (Some(Step::Strip(names)), reply, _) => {
+                self.prefix.iter().for_each(|prefix| prefix.strip(names, reply))
+            }
+        }
+    }
+
+    pub(crate) fn is_clean(&self) -> bool {
+        let is_undone =
+            self.queued.is_none() && !self.is_watching && self.database == self.home_database;
+        is_undone && !self.is_tainted && self.owed() == 0
+    }
+
+    /// The commands that undo what can be undone.
+    pub(crate) fn undoing(&self) -> Pipeline {
+        let mut undo = Pipeline::new();
+        if self.queued.is_some() {
+            undo.cmd("DISCARD");
+        } else if self.is_watching {
+            undo.cmd("UNWATCH");
+        }
+        if self.database != self.home_database {
+            undo.cmd("SELECT").arg(self.home_database);
+        }
+        undo
+    }
+}
+
+/// Scripts and `EXEC` wrap the refusal, and a blocked command is woken with its own words.
+fn is_read_only(error: &ServerError) -> bool {
+    let details = error.details().unwrap_or_default();
+    error.code() == "READONLY"
+        || (error.code() == "UNBLOCKED" && details.contains("instance state changed"))
+        || (matches!(error.code(), "ERR" | "EXECABORT")
+            && details.contains("READONLY You can't write"))
+}

@@ -1,0 +1,252 @@
+use mysql_async::Row;
+
+use super::*;
+
+/// All that a session can tell about itself, apart from what differs between any two.
+async fn fingerprint(lease: &mut Connection) -> Vec<String> {
+    let own = "SELECT DATABASE(), CURRENT_ROLE(), CURRENT_USER(), @v, @setup, LAST_INSERT_ID(), \
+        RELEASE_ALL_LOCKS(), (SELECT COUNT(*) FROM app.shared), HEX('é')";
+    let mut facts = vec![format!("{:?}", value::<Row>(lease, own).await.unwrap())];
+    facts.push(format!("{:?}", lease.query_drop("EXECUTE s").await.is_ok()));
+    let variables: Vec<(String, Option<String>)> =
+        lease.query("SHOW SESSION VARIABLES").await.unwrap();
+    let varies = |name: &str| {
+        ["timestamp", "pseudo_thread_id", "rand_seed", "statement_id", "_count", "gtid"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
+    facts.extend(
+        variables.iter().filter(|(name, _)| !varies(name)).map(|variable| format!("{variable:?}")),
+    );
+    facts
+}
+
+#[tokio::test]
+async fn cleaned_session_equals_a_new_one() {
+    let server = MySqlServer::with_options(&["--character-set-server=latin1"]);
+    let mut db = Database::on(&server).await;
+    db.run("CREATE TABLE app.shared (n INT); CREATE DATABASE `é``x`; CREATE ROLE extra").await;
+    db.run("CREATE USER u@localhost IDENTIFIED BY 'p'; GRANT extra TO u@localhost").await;
+    db.run("GRANT ALL ON app.* TO u@localhost; GRANT ALL ON `é``x`.* TO u@localhost").await;
+    db.run("CREATE PROCEDURE app.p() SET @v = 1, time_zone = '+05:00'").await;
+    db.run("CREATE FUNCTION app.f() RETURNS INT DETERMINISTIC RETURN (@v := 1)").await;
+    let url = |login: &str, database: &str| {
+        format!("mysql://{login}@127.0.0.1:{}/{database}", server.port())
+    };
+    let set_up = |mysql: MySql| {
+        mysql
+            .setup("SET @setup = 'a', time_zone = '+01:00'")
+            .setup("SET @setup = CONCAT(@setup, 'b')")
+    };
+
+    for (mysql, init_connect) in [
+        (at(url("u:p", "app")), ""),
+        (at(url("u:p", "")), ""),
+        (set_up(at(url("u:p", "é`x"))).setup("SET NAMES latin1"), ""),
+        (at(url("u:p", "app")), "SET @setup = 1, sql_mode = ANSI_QUOTES"),
+        (at(url("root", "app")), "SET @setup = 1, sql_mode = ANSI_QUOTES"),
+    ] {
+        db.run(format!("SET GLOBAL init_connect = '{init_connect}'")).await;
+        let (has_database, tries_role) =
+            (!format!("{mysql:?}").contains("None"), init_connect.is_empty());
+        let pool = pool_of(1, mysql);
+        let mut first = pool.acquire().await.unwrap();
+        let new = fingerprint(&mut first).await;
+        Lease::discard(first);
+        for (sql, is_kept) in [
+            ("SET @v = 1, @setup = 2, time_zone = '+09:00', sql_mode = '', autocommit = 0", true),
+            ("SET NAMES cp1251", true),
+            ("SET SESSION TRANSACTION READ ONLY", true),
+            ("USE information_schema", has_database),
+            ("SET ROLE extra", false),
+            ("CREATE TEMPORARY TABLE app.shared AS SELECT 1 n", true),
+            ("SELECT GET_LOCK('mine', 0)", true),
+            ("SELECT @v := 1", true),
+            ("SELECT LAST_INSERT_ID(7)", true),
+            ("SELECT app.f()", true),
+            ("SELECT 1 /*!, @v := 1 */", true),
+            ("SELECT 1; SET @v = 1; SELECT nonsense", true),
+            ("CALL app.p()", true),
+            ("PREPARE s FROM 'SELECT 1'", true),
+            ("XA START 'x'; INSERT INTO app.shared VALUES (1)", true),
+            ("LOCK TABLES app.shared AS other READ", true),
+        ] {
+            if !tries_role && sql.contains("ROLE") {
+                continue; // Only `u` has the role.
+            }
+            let mut lease = pool.acquire().await.unwrap();
+            let id = lease.id();
+            assert!(lease.query_iter(sql).await.is_ok(), "{sql}");
+            drop(lease);
+            let mut next = pool.acquire().await.unwrap();
+            let seen = fingerprint(&mut next).await;
+            let differences: Vec<_> =
+                seen.iter().zip(&new).filter(|(seen, new)| seen != new).collect();
+            assert!(differences.is_empty(), "{sql}: {differences:?}");
+            assert_eq!(next.id() == id, is_kept, "{sql}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn prepared_read_in_each_of_100_leases_costs_one_prepare_and_100_round_trips() {
+    let (pool, proxy) = Database::new().await.proxied().await;
+    let before = proxy.round_trips();
+    for n in 0..100 {
+        let mut lease = pool.acquire().await.unwrap();
+        let sql = "SELECT ? + COUNT(*), '; SET @a = 1' FROM t /* USE x */";
+        assert_eq!(lease.exec_first::<(i64, String), _, _>(sql, (n,)).await.unwrap().unwrap().0, n);
+    }
+    assert_eq!(proxy.round_trips() - before, 101);
+}
+
+#[tokio::test]
+async fn ended_transaction_costs_nothing_more_and_an_open_one_keeps_the_cache() {
+    let (pool, proxy) = Database::new().await.proxied().await;
+    let update = async |tx: &mut Connection| tx.exec_drop("UPDATE t SET n = ?", (1,)).await;
+    pool.acquire().await.unwrap().transaction(update).await.unwrap();
+    let before = proxy.round_trips();
+    pool.acquire().await.unwrap().transaction(update).await.unwrap();
+    let mut lease = pool.acquire().await.unwrap();
+    assert_eq!(proxy.round_trips() - before, 3);
+    lease.query_drop("begin").await.unwrap();
+    drop(lease);
+    update(&mut pool.acquire().await.unwrap()).await.unwrap();
+    assert_eq!(
+        proxy.round_trips() - before,
+        6,
+        "a begin, a rollback and an update, with no prepare"
+    );
+}
+
+#[tokio::test]
+async fn open_transaction_is_rolled_back_without_another_acquire() {
+    let mut db = Database::new().await;
+    let manual = pool_of(1, at(&db.url).setup("SET autocommit = 0"));
+    for (pool, begin) in [(db.pool_of(1), "BEGIN"), (manual, "SELECT 1")] {
+        for ends_in_error in [false, true] {
+            let mut lease = pool.acquire().await.unwrap();
+            lease.query_drop(begin).await.unwrap();
+            lease.query_drop("INSERT INTO t VALUES (1, 1)").await.unwrap();
+            assert_eq!(
+                lease
+                    .query_drop(if ends_in_error { "SELECT nonsense" } else { "SELECT 1" })
+                    .await
+                    .is_err(),
+                ends_in_error
+            );
+            drop(lease);
+            // This waits for the row's lock.
+            db.run("INSERT INTO t VALUES (1, 2)").await;
+            pool.exec_drop("INSERT INTO t VALUES (2, 3)", ()).await.unwrap();
+            assert_eq!(db.numbers().await, [2, 3]);
+            db.run("DELETE FROM t").await;
+        }
+        assert_eq!(pool.pool().stats().created, 1);
+    }
+}
+
+#[tokio::test]
+async fn insert_id_does_not_reach_the_next_borrower_and_the_cache_survives() {
+    let mut db = Database::new().await;
+    let (pool, proxy) = db.proxied().await;
+    db.run("ALTER TABLE t ADD UNIQUE (n)").await;
+    for way in 0..5 {
+        let mut lease = pool.acquire().await.unwrap();
+        match way {
+            0 => lease.exec_drop("INSERT INTO t (n) VALUES (?)", (0,)).await.unwrap(),
+            1 => {
+                lease.exec_batch("INSERT IGNORE INTO t (n) VALUES (?)", [(1,), (1,)]).await.unwrap()
+            }
+            2 => drop(lease.query_drop("INSERT INTO t (n) VALUES (2), (2)").await.unwrap_err()),
+            3 => drop(lease.query_iter("INSERT INTO t (n) VALUES (3)").await.unwrap()),
+            _ => assert_eq!(
+                lease.query_drop("INSERT INTO t (n) VALUES (4) RETURNING id").await.is_ok(),
+                SERVER.is_mariadb()
+            ),
+        }
+        if way == 0 {
+            assert_eq!((lease.last_insert_id(), lease.affected_rows()), (Some(1), 1));
+            assert_eq!(lease.exec_first("SELECT LAST_INSERT_ID()", ()).await.unwrap(), Some(1));
+        }
+        drop(lease);
+        let mut next = pool.acquire().await.unwrap();
+        let before = proxy.round_trips();
+        assert_eq!(next.exec_first("SELECT LAST_INSERT_ID()", ()).await.unwrap(), Some(0), "{way}");
+        assert_eq!(proxy.round_trips() - before, 1);
+    }
+    pool.query_drop("UPDATE t SET n = n + 100").await.unwrap();
+    let next = pool.acquire().await.unwrap();
+    assert_eq!((next.affected_rows(), next.last_insert_id(), &*next.info()), (0, None, ""));
+}
+
+#[tokio::test]
+async fn traces_of_plain_statements_are_reset_before_they_can_be_read() {
+    let mut db = Database::new().await;
+    db.run("CREATE TRIGGER spy BEFORE INSERT ON t FOR EACH ROW SET @secret = NEW.n").await;
+    let pool = db.pool_of(1);
+    let warnings = async |lease: &mut Connection| {
+        lease.query::<(String, u16, String), _>("SHOW WARNINGS").await.unwrap()
+    };
+    let leave_traces = async || {
+        let mut lease = pool.acquire().await.unwrap();
+        lease.query_drop("INSERT INTO t (n) VALUES (42)").await.unwrap();
+        lease
+            .query_drop("SELECT CAST('theirs' AS SIGNED) UNION SELECT 1 UNION SELECT 2")
+            .await
+            .unwrap();
+        drop(lease);
+        pool.acquire().await.unwrap()
+    };
+
+    let mut lease = leave_traces().await;
+    let prepared = lease.prep("SELECT ?").await.unwrap();
+    lease.query_drop("SELECT 1").await.unwrap();
+    assert_eq!(value::<Option<i32>>(&mut lease, "SELECT @secret").await, None);
+    assert_eq!(lease.exec_first(&prepared, (5,)).await.unwrap(), Some(5));
+    drop(lease);
+    let mut lease = leave_traces().await;
+    lease.query_drop("SELECT 1").await.unwrap();
+    assert_eq!(warnings(&mut lease).await, []);
+    drop(lease);
+    assert_ne!(value::<u8>(&mut *leave_traces().await, "SELECT FOUND_ROWS()").await, 3);
+
+    // A borrower's own work is never wiped.
+    let mut lease = leave_traces().await;
+    lease.query_drop("SELECT CAST('mine' AS SIGNED) UNION SELECT 1").await.unwrap();
+    for _ in 0..2 {
+        assert!(warnings(&mut lease).await[0].2.contains("mine"));
+    }
+    lease.query_drop("SELECT 1 UNION SELECT 2").await.unwrap();
+    assert_eq!(value::<u8>(&mut lease, "SELECT FOUND_ROWS()").await, 2);
+    drop(lease);
+    let mut lease = leave_traces().await;
+    let mut tx = lease.start_transaction(TxOpts::default()).await.unwrap();
+    tx.query_drop("INSERT INTO t (n) VALUES (7)").await.unwrap();
+    assert_eq!(value::<i32>(&mut tx, "SELECT @secret").await, 7);
+    tx.commit().await.unwrap();
+    assert_eq!((db.numbers().await.pop(), pool.pool().stats().created), (Some(7), 1));
+}
+
+#[tokio::test]
+async fn reset_after_every_lease_frees_what_a_view_took_unseen() {
+    let mut db = Database::new().await;
+    db.run(format!("CREATE VIEW locker AS SELECT GET_LOCK('{}', 0) got", db.name)).await;
+    let pool = pool_of(1, at(&db.url).reset_after_every_lease(true));
+    assert_eq!(pool.query_first("SELECT got FROM locker").await.unwrap(), Some(1));
+    eventually!(
+        db.admin.query_first(format!("SELECT IS_FREE_LOCK('{}')", db.name)).await.unwrap()
+            == Some(1)
+    );
+    assert_eq!(pool.pool().stats().closed.total(), 0);
+}
+
+#[tokio::test]
+async fn quoting_follows_the_sessions_sql_mode() {
+    let db = Database::new().await;
+    let pool = pool_of(1, at(&db.url).setup("SET sql_mode = 'NO_BACKSLASH_ESCAPES'"));
+    pool.query_drop(r"SELECT '\', GET_LOCK(DATABASE(), 0) -- '").await.unwrap();
+    let _after_cleaning = pool.acquire().await.unwrap();
+    let mut admin = db.admin;
+    assert_eq!(admin.query_first("SELECT IS_FREE_LOCK(DATABASE())").await.unwrap(), Some(1));
+}

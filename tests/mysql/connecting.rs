@@ -1,0 +1,141 @@
+use mysql_async::{OptsBuilder, SslOpts};
+
+use super::*;
+
+#[tokio::test]
+async fn urls_work_as_people_type_them() {
+    let mut db = Database::new().await;
+    let (name, port, socket) = (db.name.clone(), SERVER.port(), SERVER.socket());
+    db.run(format!("CREATE USER {name}@localhost IDENTIFIED BY 'p@ss/w#rd'; GRANT ALL ON {name}.* TO {name}@localhost")).await;
+    for (url, by_tcp) in [
+        (format!("mysql://{name}:p%40ss%2Fw%23rd@127.0.0.1:{port}/{name}"), true),
+        (format!(" 'MariaDB://{name}:p@ss/w#rd@localhost:{port}/{name}/'\n"), true),
+        (
+            format!(
+                "{name}:p@ss/w#rd@localhost:{port}/{name}?charset=UTF8MB4&ssl-mode=DISABLED&tcp_nodelay=True"
+            ),
+            true,
+        ),
+        (format!("mysql://{name}:p@ss/w#rd@/{name}?socket={socket}"), false),
+    ] {
+        let pool = MySqlPool::connect(&url).await.unwrap();
+        let own = "SELECT user, db, INSTR(host, ':') > 0 FROM information_schema.processlist WHERE id = CONNECTION_ID()";
+        assert_eq!(
+            pool.query_first(own).await.unwrap(),
+            Some((name.clone(), name.clone(), by_tcp)),
+            "{url}"
+        );
+        let mut lease = pool.acquire().await.unwrap();
+        assert_eq!(
+            lease.raw().await.unwrap().opts().tcp_keepalive(),
+            Some(Duration::from_secs(60))
+        );
+        assert!(
+            !format!("{pool:?} {lease:?} {:?} {:?}", *lease, pool.pool().resource())
+                .contains("p@ss")
+        );
+    }
+}
+
+#[test]
+fn bad_url_names_the_part_and_never_the_password() {
+    for (rest, part) in [
+        ("", "host is missing"),
+        ("h:0", "port"),
+        ("h/a/b", "database"),
+        ("h?pool_max=5", "`pool_max` would be ignored"),
+        ("h?conn_ttl=5", "`conn_ttl` would be ignored"),
+        ("h?prefer_socket=true", "`prefer_socket`"),
+        ("h?stmt_cache_size=many", "stmt_cache_size"),
+        ("h?pwd=hunter2", "pwd"),
+        ("h?charset=latin1", "`charset`"),
+        ("h?ssl-mode=preferred", "`ssl-mode`"),
+        ("a,b?socket=/s", "`socket`"),
+    ] {
+        let error = MySql::from_url(format!("mysql://u:hunter2@{rest}")).unwrap_err();
+        let text = format!("{error} {error:?}");
+        assert!(text.contains(part) && !text.contains("hunter2"), "{rest}: {text}");
+    }
+    assert!(MySql::from_url("postgres://h").unwrap_err().to_string().contains("scheme `postgres`"));
+}
+
+#[tokio::test]
+async fn set_up_runs_in_the_order_given_also_after_a_reset() {
+    let append = |letter| format!("SET @order = CONCAT(@order, '{letter}')");
+    let opts = OptsBuilder::from_opts(&*Database::new().await.url)
+        .after_connect(|conn| conn.query_drop("SET @order = 'a'"))
+        .init(vec![append('b'), append('c')])
+        .setup(vec![append('d'), append('e')]);
+    let pool = pool_of(1, MySql::from_opts(opts).setup(append('f')));
+    for _ in 0..2 {
+        assert_eq!(pool.query_first("SELECT @order").await.unwrap(), Some("abcdef".to_string()));
+    }
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn wrong_password_database_or_set_up_fails_without_a_wait() {
+    let url = SERVER.url();
+    for (mysql, words) in [
+        (at(url.replace("root", "root:hunter2")), "Access denied"),
+        (at(url.replace("/app", "/nowhere")), "Unknown database"),
+        (at(&url).setup("SET nonsense = 1"), "Unknown system variable"),
+    ] {
+        let pool = Pool::builder(mysql).acquire_timeout(Duration::MAX).build().unwrap();
+        let error = pool.acquire().await.unwrap_err();
+        assert!(
+            error.to_string().contains(words) && !format!("{error:?}").contains("hunter2"),
+            "{error}"
+        );
+        assert!(std::error::Error::source(&error).unwrap().is::<mysql_async::Error>());
+    }
+}
+
+#[tokio::test]
+async fn full_server_is_retried_and_closing_aborts_no_client() {
+    let server = MySqlServer::with_options(&["--max-connections=10"]);
+    let mut db = Database::on(&server).await;
+    let pool = db.pool_of(20);
+    let naps = join_all((0..60).map(|_| pool.query_first::<u8, _>("SELECT SLEEP(0.05)"))).await;
+    assert!(naps.into_iter().all(|nap| nap.is_ok()));
+    eventually!({
+        join_all((0..20).map(|_| pool.query_drop("SELECT SLEEP(0.05)"))).await;
+        pool.pool().report().last_error.is_some_and(|error| error.contains("Too many connections"))
+    });
+    db.run("SET GLOBAL max_connections = 100").await;
+    assert_full_capacity(pool.pool()).await;
+
+    Lease::discard(pool.acquire().await.unwrap());
+    drop(Lease::detach(pool.acquire().await.unwrap()));
+    pool.pool().close().await;
+    eventually!(status(&mut db.admin, "Threads_connected").await == 1);
+    assert_eq!(status(&mut db.admin, "Aborted_clients").await, 0);
+}
+
+#[tokio::test]
+async fn tls_checks_the_servers_certificate() {
+    let files = Certificates::generate();
+    let options =
+        [format!("--ssl-cert={}", files.certificate()), format!("--ssl-key={}", files.key())];
+    let server = MySqlServer::with_options(&[&options[0], &options[1]]);
+    let url = |host| server.url().replace("127.0.0.1", host);
+    let trusting = SslOpts::default()
+        .with_root_certs(vec![std::path::PathBuf::from(files.authority()).into()]);
+
+    for mysql in
+        [at(url("localhost")).tls(trusting.clone()), at(url("127.0.0.1") + "?ssl-mode=REQUIRED")]
+    {
+        let pool = pool_of(1, mysql);
+        for _ in 0..2 {
+            let (_, cipher): (String, String) =
+                pool.query_first("SHOW STATUS LIKE 'Ssl_cipher'").await.unwrap().unwrap();
+            assert_ne!(cipher, "");
+        }
+    }
+    for mysql in
+        [at(url("127.0.0.1")).tls(trusting), at(url("localhost") + "?ssl-mode=VERIFY_IDENTITY")]
+    {
+        let error = pool_of(1, mysql).acquire().await.unwrap_err();
+        assert!(!error.is_timeout() && error.to_string().contains("certificate"), "{error}");
+    }
+}

@@ -1,0 +1,106 @@
+use std::sync::{Arc, Mutex};
+
+use millpond_mysql::{Credentials, Role};
+
+use super::*;
+
+#[tokio::test]
+async fn pool_follows_the_primary_between_two_servers() {
+    let servers = [MySqlServer::start(), MySqlServer::start()];
+    let ports = servers.each_ref().map(MySqlServer::port);
+    let mut admins = [Database::on(&servers[0]).await, Database::on(&servers[1]).await];
+    for admin in &mut admins {
+        admin.run("CREATE TABLE app.t (n INT); CREATE USER u@localhost; GRANT SELECT, INSERT ON app.* TO u@localhost").await;
+    }
+    let mut make_primary = async |chosen: Option<usize>| {
+        for (index, admin) in admins.iter_mut().enumerate() {
+            admin.run(format!("SET GLOBAL read_only = {}", u8::from(chosen != Some(index)))).await;
+        }
+    };
+    let url = |ports: &[u16]| {
+        format!(
+            "u@{}/app",
+            ports.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
+        )
+    };
+    let port_of = async |pool: &MySqlPool| {
+        pool.query_first::<u16, _>("SELECT @@port").await.unwrap().unwrap()
+    };
+    let write = async |pool: &MySqlPool| pool.query_drop("INSERT INTO t VALUES (1)").await;
+
+    make_primary(Some(0)).await;
+    let address = Proxy::to(ports[0]);
+    // One host refuses, and one accepts and then says nothing.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = [free_port(), silent.local_addr().unwrap().port(), ports[1], ports[0]];
+    let followers = [pool_of(3, at(url(&hosts))), pool_of(3, at(url(&[address.port()])))];
+    let replicas = [
+        pool_of(1, at(url(&[ports[1], ports[1]])).role(Role::Replica)),
+        pool_of(1, at(url(&ports[1..]))),
+    ];
+    for pool in &replicas {
+        for _ in 0..3 {
+            assert!(write(pool).await.is_err());
+        }
+        assert_eq!((port_of(pool).await, pool.pool().stats().created), (ports[1], 1));
+    }
+    let mut held = Vec::new();
+    for pool in &followers {
+        fill(pool.pool(), 3).await;
+        held.push(pool.acquire().await.unwrap());
+        assert_eq!(port_of(pool).await, ports[0]);
+    }
+
+    make_primary(Some(1)).await;
+    address.redirect(ports[1]);
+    for (pool, held) in followers.iter().zip(held) {
+        assert!(write(pool).await.unwrap_err().to_string().contains("read-only"));
+        write(pool).await.unwrap();
+        drop(held);
+        for lease in join_all((0..3).map(|_| pool.acquire())).await {
+            assert_eq!(value::<u16>(&mut lease.unwrap(), "SELECT @@port").await, ports[1]);
+        }
+        assert_eq!(pool.pool().stats().closed[CloseReason::Invalidated], 3);
+    }
+
+    make_primary(None).await;
+    let pool = pool_of(1, at(url(&ports)));
+    let expected = format!("127.0.0.1:{}: read-only; 127.0.0.1:{}: read-only", ports[0], ports[1]);
+    eventually!(
+        pool.pool().acquire_within(ms(100)).await.unwrap_err().to_string().contains(&expected)
+    );
+    let wrong = pool_of(1, at(url(&ports).replace("u@", "u:wrong@"))).acquire().await.unwrap_err();
+    assert!(!wrong.is_timeout() && wrong.to_string().contains("Access denied"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rotated_password_fails_no_acquire() {
+    let mut db = Database::new().await;
+    let user = db.name.clone();
+    db.run(format!(
+        "CREATE USER {user}@localhost IDENTIFIED BY 'p0'; GRANT ALL ON {user}.* TO {user}@localhost"
+    ))
+    .await;
+    let current = Arc::new(Mutex::new(0));
+    let provided = current.clone();
+    let mysql = at(db.url.replace("root", &user)).credentials(move || {
+        let password = format!("p{}", provided.lock().unwrap());
+        async { Ok::<_, std::io::Error>(Credentials::password(password)) }
+    });
+    let pool = pool_of(4, mysql);
+    for version in 1..10 {
+        let rotate = async {
+            db.run(format!("ALTER USER {user}@localhost IDENTIFIED BY 'p{version}'")).await;
+            *current.lock().unwrap() = version;
+        };
+        pool.pool().invalidate();
+        // Each also needs a reset, which must not need the old password.
+        let (names, ()) = tokio::join!(
+            join_all((0..8).map(|_| pool.query_first("SELECT CONCAT(USER(), @v := '')"))),
+            rotate
+        );
+        assert!(names.into_iter().all(|name| name.unwrap() == Some(format!("{user}@localhost"))));
+        assert!(pool.pool().stats().size <= 4);
+    }
+    assert_eq!(pool.pool().stats().closed[CloseReason::ResetFailed], 0);
+}

@@ -1,0 +1,204 @@
+use futures::StreamExt;
+use redis::{ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates};
+
+use super::*;
+
+#[tokio::test]
+async fn urls_work_as_people_type_them() {
+    let server =
+        RedisServer::with_config("requirepass \"p@ss/w#rd?:%\"\nuser app on >secret ~* +@all");
+    let (port, socket) = (server.port(), server.socket());
+    for (url, expected) in [
+        (format!("redis://:p%40ss%2Fw%23rd%3F%3A%25@127.0.0.1:{port}"), "db=0 user=default"),
+        (format!("redis://default:p@ss/w#rd?:%@127.0.0.1:{port}/2"), "db=2 user=default"),
+        (
+            format!("\u{feff} \"REDIS://app:secret@localhost:{port}/3/\"\r\n"),
+            "db=3 user=app resp=2",
+        ),
+        (format!("app:secret@127.0.0.1:{port}?db=4&Protocol=RESP3"), "db=4 user=app resp=3"),
+        (format!("valkey://127.0.0.1:{port}/?username=app&password=secret&"), "db=0 user=app"),
+        (format!("redis+unix://{socket}?db=5&user=app&pass=secret"), "db=5 user=app flags=U"),
+        (format!("unix:{socket}?user=app&pass=secret"), "flags=U"),
+        (format!("unix://app:secret@{socket}"), "flags=U"),
+    ] {
+        let info: String = run(&mut RedisPool::connect(&url).await.unwrap(), "CLIENT INFO").await;
+        for field in expected.split(' ') {
+            assert!(info.split_whitespace().any(|other| other == field), "{url}: {info}");
+        }
+    }
+}
+
+#[test]
+fn bad_url_names_the_part_and_never_the_password() {
+    for (url, part) in [
+        ("", "host is missing"),
+        ("http://:hunter2@h", "scheme `http`"),
+        ("redis://:hunter2@", "host is missing"),
+        ("redis://:hunter2@h:99999", "port"),
+        ("redis://user:hunter2", "port"),
+        ("redis://:hunter2@h h", "host"),
+        ("redis://:hunter2@::1", "IPv6"),
+        ("redis://:hunter2@h/zero", "database"),
+        ("redis://:hunter2@h/1?db=2", "`db`"),
+        ("redis://:hunter2@h?protocol=4", "protocol"),
+        ("redis://h?passwrod=hunter2", "`passwrod`"),
+        ("redis://h:1?password=hunter2@elsewhere", "unclear"),
+        ("redis://:hunter2%ff@h", "password"),
+        ("rediss://:hunter2@h#insecure", "fragment"),
+        ("redis://:hunter2@a,b", "sentinel"),
+        ("redis+sentinel://:hunter2@a,b", "service"),
+        ("unix://run/redis.sock", "path"),
+        (&"h".repeat(20_000), "longer"),
+    ] {
+        let error = Redis::from_url(url).unwrap_err();
+        let text = format!("{error} {error:?}");
+        assert!(text.contains(part) && !text.contains("hunter2"), "{url}: {text}");
+    }
+    assert!(format!("{:?}", at("redis://[::1]:7/3")).contains("::1"));
+}
+
+#[tokio::test]
+async fn clients_own_options_work() {
+    let server = RedisServer::with_config("requirepass hunter2");
+    let login =
+        RedisConnectionInfo::default().set_password("hunter2").set_db(7).set_lib_name("mine", "1");
+    let address = ConnectionAddr::Unix(server.socket().into()).into_connection_info().unwrap();
+    let pool = pool_of(1, Redis::from_info(address.set_redis_settings(login)).unwrap());
+    let mut lease = pool.acquire().await.unwrap();
+    assert!(run::<String>(&mut *lease, "CLIENT INFO").await.contains(" db=7 "));
+    assert_eq!((lease.get_db(), pool.get_db()), (7, 7));
+    assert!(
+        !format!("{pool:?} {lease:?} {:?} {:?}", *lease, pool.pool().resource())
+            .contains("hunter2")
+    );
+}
+
+#[tokio::test]
+async fn wrong_login_or_database_fails_without_a_wait_in_the_servers_words() {
+    let server = RedisServer::with_config("requirepass right");
+    let without_auth = RedisServer::with_config("rename-command AUTH \"\"");
+    for (login, port, database, kind, words) in [
+        (":hunter2@", server.port(), 0, ErrorKind::AuthenticationFailed, "WRONGPASS"),
+        ("", server.port(), 0, ErrorKind::AuthenticationFailed, "NOAUTH"),
+        (":right@", server.port(), 99, ErrorKind::InvalidClientConfig, "out of range"),
+        (":hunter2@", without_auth.port(), 0, ErrorKind::AuthenticationFailed, "unknown command"),
+    ] {
+        let redis = at(format!("redis://{login}127.0.0.1:{port}/{database}"));
+        let mut pool =
+            RedisPool::from(Pool::builder(redis).acquire_timeout(Duration::MAX).build().unwrap());
+        let error = try_run(&mut pool, "PING").await.unwrap_err();
+        let text = format!("{error} {error:?} {}", pool.pool().report());
+        assert!(
+            error.kind() == kind && text.contains(words) && !text.contains("hunter2"),
+            "{text}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn refused_connection_names_the_address() {
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut pool =
+        RedisPool::from(Pool::builder(at(&address)).acquire_timeout(ms(500)).build().unwrap());
+    let error = try_run(&mut pool, "PING").await.unwrap_err();
+    assert!(error.is_connection_refusal() && error.to_string().contains(&address), "{error}");
+}
+
+#[tokio::test]
+async fn full_server_is_retried_while_the_open_connection_serves() {
+    let server = RedisServer::with_config("maxclients 1");
+    let pool = pool_of(2, at(server.url()));
+    let mut held = pool.acquire().await.unwrap();
+    let (second, ()) = tokio::join!(pool.acquire(), async {
+        eventually!(pool.pool().stats().failed_creates > 1);
+        run::<()>(&mut *held, "CONFIG SET maxclients 10").await;
+    });
+    assert!(run::<bool>(&mut *second.unwrap(), "SETNX k v").await);
+}
+
+#[tokio::test]
+async fn user_who_may_not_ping_still_connects() {
+    let server = RedisServer::with_config("user app on >secret ~* +get");
+    let pool =
+        Pool::builder(at(format!("app:secret@127.0.0.1:{}", server.port()))).ping_window(ms(0));
+    let mut pool = RedisPool::from(pool.build().unwrap());
+    for _ in 0..2 {
+        assert_eq!(run::<Value>(&mut pool, "GET k").await, Value::Nil);
+    }
+    assert_eq!(pool.pool().stats().closed.total(), 0);
+}
+
+#[tokio::test]
+async fn tls_checks_the_servers_certificate_and_presents_its_own() {
+    let (files, port) = (Certificates::generate(), free_port());
+    let (authority, certificate, key) = (files.authority(), files.certificate(), files.key());
+    let server = RedisServer::with_config(&format!(
+        "tls-port {port}\ntls-ca-cert-file {authority}\ntls-cert-file {certificate}\ntls-key-file {key}"
+    ));
+    let read = |path: &str| std::fs::read(path).unwrap();
+    let trusting = |host: &str, authority: &str| {
+        let client_tls = Some(redis::ClientTlsConfig {
+            client_cert: read(&certificate),
+            client_key: read(&key),
+        });
+        let certificates = TlsCertificates { client_tls, root_cert: Some(read(authority)) };
+        at(format!("rediss://{host}:{port}")).tls_certificates(certificates)
+    };
+
+    let mut pool = pool_of(1, trusting("localhost", &authority).unwrap());
+    let large = "x".repeat(3 << 20);
+    let () = pool.set("k", &large).await.unwrap();
+    assert!(run::<String>(&mut pool, "GET k").await == large);
+    assert_eq!(pool.pool().stats().created, 1);
+    run::<()>(&mut observer(server.url()).await, "CLIENT KILL TYPE normal").await;
+    assert_eq!(run::<usize>(&mut pool, "STRLEN k").await, large.len());
+    pool.pubsub().await.unwrap().subscribe("news").await.unwrap();
+
+    let stranger = Certificates::generate();
+    for redis in [trusting("127.0.0.1", &authority), trusting("localhost", &stranger.authority())] {
+        let error = pool_of(1, redis.unwrap()).acquire().await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::InvalidClientConfig
+                && error.to_string().contains("certificate"),
+            "{error}"
+        );
+    }
+    assert!(trusting("localhost", &key).unwrap_err().to_string().contains("root certificate"));
+}
+
+#[tokio::test]
+async fn connection_that_the_server_closed_is_never_lent() {
+    let server = RedisServer::start();
+    let mut killer = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+    let pool = pool_of(1, at(server.url()));
+    for _ in 0..50 {
+        run::<()>(&mut *pool.acquire().await.unwrap(), "INCR n").await;
+        command("CLIENT KILL TYPE normal").exec(&mut killer).unwrap();
+    }
+    assert_eq!(pool.pool().stats().closed[CloseReason::Broken], 49);
+}
+
+#[tokio::test]
+async fn keepalive_holds_connections_that_the_server_would_drop() {
+    let server = RedisServer::with_config("timeout 1");
+    let pool = Pool::builder(at(server.url())).min_size(3).keepalive(ms(300)).idle_timeout(ms(500));
+    let pool = pool.ping_timeout(PATIENCE).build().unwrap();
+    fill(&pool, 6).await;
+    sleep(ms(2500)).await;
+    eventually!(pool.stats().size == 3);
+    fill(&pool, 3).await;
+    assert_eq!((pool.stats().created, pool.stats().closed[CloseReason::Idle]), (6, 3));
+}
+
+#[test]
+fn pubsub_has_the_pools_login_on_any_runtime() {
+    let server = RedisServer::with_config("requirepass secret");
+    smol::block_on(async {
+        let mut pool =
+            pool_of(1, at(format!(":secret@127.0.0.1:{}", server.port())).prefix("app:"));
+        let mut pubsub = pool.pubsub().await.unwrap();
+        pubsub.subscribe("news").await.unwrap();
+        assert_eq!(run::<u8>(&mut pool, "PUBLISH news hello").await, 1);
+        assert_eq!(pubsub.on_message().next().await.unwrap().get_payload_bytes(), b"hello");
+    });
+}

@@ -1,0 +1,146 @@
+use super::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_tasks_share_one_connection_and_each_gets_its_own_replies() {
+    let server = RedisServer::start();
+    let proxy = Proxy::to(server.port());
+    proxy.delay(ms(1));
+    let mut pool = pool_of(16, at(proxy.url(&server.url())));
+    let tasks = (0..200).map(|task| {
+        let mut pool = pool.clone();
+        tokio::spawn(async move {
+            for round in 0..10 {
+                let word = format!("{task}-{round}");
+                drop(within(ms(round % 3), try_run(&mut pool, "ECHO cancelled")).await);
+                assert_eq!(run::<String>(&mut pool, &format!("ECHO {word}")).await, word);
+                let mut both = redis::pipe();
+                both.atomic().incr("a", 1).incr("b", 1);
+                let (a, b): (u32, u32) = both.query_async(&mut pool).await.unwrap();
+                assert_eq!(a, b);
+            }
+        })
+    });
+    join_all(tasks).await.into_iter().for_each(Result::unwrap);
+    assert_eq!((run::<u32>(&mut pool, "GET a").await, proxy.accepted()), (2000, 1));
+    assert!(proxy.round_trips() < 2000, "the commands were not pipelined");
+    eventually!(pool.pool().stats().leased == 0);
+}
+
+#[tokio::test]
+async fn blocking_command_takes_a_lease_of_its_own_under_its_name() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(2, at(server.url()));
+    let mut consumer = pool.clone();
+    let (popped, ()) = tokio::join!(run::<(String, String)>(&mut consumer, "blpop q 0"), async {
+        eventually!(info_has(&mut pool, "blocked_clients:1").await);
+        assert!(pool.pool().report().to_string().contains("by BLPOP"));
+        run::<()>(&mut pool, "RPUSH q job").await;
+    });
+    assert_eq!(popped.1, "job");
+}
+
+#[tokio::test]
+async fn stateful_commands_and_a_lone_wait_are_refused() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(1, at(server.url()));
+    for line in [
+        "multi",
+        "EXEC",
+        "WATCH k",
+        "SELECT 3",
+        "AUTH hunter2",
+        "CLIENT SETNAME x",
+        "RESET",
+        "WAIT 0 1",
+    ] {
+        let alone = try_run(&mut pool, line).await.unwrap_err().to_string();
+        assert!(alone.contains("`acquire`") && !alone.contains("hunter2"), "{alone}");
+        assert!(
+            redis::pipe().get("k").add_command(command(line)).exec_async(&mut pool).await.is_err()
+        );
+    }
+    let mut write_and_wait = redis::pipe();
+    write_and_wait.incr("n", 1).add_command(command("WAIT 0 1"));
+    assert_eq!(write_and_wait.query_async::<(u8, u8)>(&mut pool).await.unwrap(), (1, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn busy_shared_connection_takes_turns_ages_and_drains() {
+    let server = RedisServer::start();
+    let pool =
+        Pool::builder(at(server.url())).max_size(1).max_lifetime(ms(100)).acquire_timeout(PATIENCE);
+    let pool = RedisPool::from(pool.build().unwrap());
+    let tasks: Vec<_> = (0..32)
+        .map(|_| {
+            let mut pool = pool.clone();
+            tokio::spawn(async move {
+                let mut done = 0_u64;
+                loop {
+                    match try_run(&mut pool, "INCR n").await {
+                        Ok(_) => done += 1,
+                        Err(error) => return (done, error.to_string()),
+                    }
+                }
+            })
+        })
+        .collect();
+    eventually!(pool.pool().stats().closed[CloseReason::Expired] >= 3);
+    for _ in 0..20 {
+        run::<()>(&mut *pool.acquire().await.unwrap(), "PING").await;
+    }
+    pool.pool().close_within(PATIENCE).await.unwrap();
+    let ends: Vec<_> = join_all(tasks).await.into_iter().map(Result::unwrap).collect();
+    assert!(ends.iter().all(|(_, error)| error.contains("closed: ")), "{ends:?}");
+    let acknowledged: u64 = ends.iter().map(|(done, _)| done).sum();
+    assert_eq!(run::<u64>(&mut observer(server.url()).await, "GET n").await, acknowledged);
+}
+
+#[tokio::test]
+async fn stalled_server_is_sent_a_bounded_amount_however_many_callers_give_up() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(1, at(server.url()).reply_timeout(Duration::MAX));
+    run::<()>(&mut pool, "PING").await;
+    server.freeze(true);
+    let value = "x".repeat(100 * 1024);
+    for _ in 0..400 {
+        assert!(within(ms(1), pool.append::<_, _, ()>("k", &value)).await.is_none());
+    }
+    assert!(pool.pool().report().to_string().contains("by APPEND"));
+    server.freeze(false);
+    assert!((1..=8 << 20).contains(&run::<usize>(&mut pool, "STRLEN k").await));
+}
+
+#[tokio::test]
+async fn command_that_may_have_arrived_is_not_sent_again() {
+    let server = RedisServer::start();
+    let proxy = Proxy::to(server.port());
+    let mut pool = pool_of(1, at(proxy.url(&server.url())).reply_timeout(ms(1500)));
+    run::<()>(&mut pool, "PING").await;
+
+    server.freeze(true);
+    let before = proxy.round_trips();
+    let (lost, ()) = tokio::join!(try_run(&mut pool, "INCR n"), async {
+        eventually!(proxy.round_trips() > before);
+        proxy.cut();
+    });
+    assert!(lost.unwrap_err().is_connection_dropped());
+    server.freeze(false);
+    eventually!(run::<Option<u8>>(&mut pool, "GET n").await == Some(1));
+
+    proxy.silence();
+    assert!(try_run(&mut pool, "INCR n").await.unwrap_err().is_timeout());
+    assert_eq!(run::<u8>(&mut pool, "GET n").await, 1);
+}
+
+#[test]
+fn runtime_that_ends_under_the_shared_connection_strands_nobody() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(1, at(server.url()));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(run::<()>(&mut pool, "PING"));
+    server.freeze(true);
+    assert!(runtime.block_on(within(ms(20), try_run(&mut pool, "PING"))).is_none());
+    drop(runtime);
+    server.freeze(false);
+    assert_eq!(smol::block_on(run::<String>(&mut pool, "ECHO alive")), "alive");
+}
