@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use certificates::Certificates;
 pub use fake::{Act, Call, Fake, FakeError, Item};
 pub use mysql::MySqlServer;
-pub use process::free_port;
+pub use process::{Example, free_port};
 pub use proxy::Proxy;
 pub use redis::RedisServer;
 

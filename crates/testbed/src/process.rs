@@ -71,6 +71,32 @@ impl Folder {
     }
 }
 
+/// One of the workspace's examples, running. It is killed on drop.
+pub struct Example {
+    _process: Process,
+    folder: Folder,
+}
+
+impl Example {
+    /// Starts it with these `NAME=value` variables, and waits until it has printed `ready`.
+    pub fn start(name: &str, variables: &[String], ready: &str) -> Self {
+        let program =
+            std::env::current_exe().unwrap().with_file_name(format!("../examples/{name}"));
+        assert!(program.is_file(), "{program:?} is missing: run `cargo build --examples` first");
+        let (folder, arguments) =
+            (Folder::new(), [variables, &[program.display().to_string()]].concat());
+        Self {
+            _process: Process::start("env".as_ref(), &arguments, &folder.file("log"), ready),
+            folder,
+        }
+    }
+
+    /// What it has printed.
+    pub fn output(&self) -> String {
+        std::fs::read_to_string(self.folder.file("log")).unwrap()
+    }
+}
+
 /// A running server, killed on drop.
 pub(crate) struct Process {
     id: String,

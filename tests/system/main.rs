@@ -1,0 +1,4 @@
+//! The product as a whole: every backend on every runtime, and the examples as programs.
+
+mod examples;
+mod runtimes;

@@ -1,0 +1,200 @@
+//! One suite, for each backend under each runtime.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use millpond::{CloseReason, Condition, ErrorKind, Lease, Pool, Resource};
+use millpond_mysql::{MySql, MySqlPool};
+use millpond_redis::{Redis, RedisPool, redis};
+use testbed::*;
+
+trait Backend: Resource + Sized {
+    fn resource() -> Self;
+    /// Checks that the item is clean, and that it answers with `n`.
+    fn echo(item: &mut Self::Item, n: u32) -> impl Future<Output = ()> + Send;
+    fn soil(item: &mut Self::Item) -> impl Future<Output = ()> + Send;
+    /// Starts a call that never ends.
+    fn hang(item: &mut Self::Item) -> impl Future<Output = ()> + Send;
+    /// The same as `echo`, with no lease in sight.
+    fn one_shot(pool: Pool<Self>, n: u32) -> impl Future<Output = ()> + Send;
+}
+
+impl Backend for Fake {
+    fn resource() -> Self {
+        Self::default()
+    }
+
+    async fn echo(item: &mut Item, _: u32) {
+        assert_eq!(item.condition, Some(Condition::Clean));
+        sleep(ms(1)).await;
+    }
+
+    async fn soil(item: &mut Item) {
+        item.condition = Some(Condition::Dirty);
+    }
+
+    async fn hang(item: &mut Item) {
+        item.condition = Some(Condition::Broken);
+        std::future::pending().await
+    }
+
+    async fn one_shot(pool: Pool<Self>, n: u32) {
+        assert_eq!(pool.run(async |_| Ok(n)).await.unwrap(), n);
+    }
+}
+
+impl Backend for Redis {
+    fn resource() -> Self {
+        static SERVER: LazyLock<RedisServer> = LazyLock::new(RedisServer::start);
+        Self::from_url(SERVER.url()).unwrap()
+    }
+
+    async fn echo(item: &mut Self::Item, n: u32) {
+        assert_eq!(redis::cmd("ECHO").arg(n).query_async(item).await, Ok(n));
+    }
+
+    async fn soil(item: &mut Self::Item) {
+        redis::cmd("MULTI").exec_async(item).await.unwrap();
+    }
+
+    async fn hang(item: &mut Self::Item) {
+        redis::cmd("BLPOP").arg("empty").arg(0).exec_async(item).await.unwrap();
+    }
+
+    async fn one_shot(pool: Pool<Self>, n: u32) {
+        assert_eq!(redis::cmd("ECHO").arg(n).query_async(&mut RedisPool::from(pool)).await, Ok(n));
+    }
+}
+
+impl Backend for MySql {
+    fn resource() -> Self {
+        static SERVER: LazyLock<MySqlServer> = LazyLock::new(MySqlServer::start);
+        Self::from_url(SERVER.url()).unwrap()
+    }
+
+    async fn echo(item: &mut Self::Item, n: u32) {
+        assert_eq!(
+            item.exec_first("SELECT ?, DATABASE()", (n,)).await.unwrap(),
+            Some((n, "app".to_string()))
+        );
+    }
+
+    async fn soil(item: &mut Self::Item) {
+        item.query_drop("USE mysql").await.unwrap();
+    }
+
+    async fn hang(item: &mut Self::Item) {
+        item.query_drop("SELECT SLEEP(1000)").await.unwrap();
+    }
+
+    async fn one_shot(pool: Pool<Self>, n: u32) {
+        assert_eq!(MySqlPool::from(pool).exec_first("SELECT ?", (n,)).await.unwrap(), Some(n));
+    }
+}
+
+type Task = BoxFuture<'static, ()>;
+
+fn patient<B: Backend>() -> millpond::Builder<B> {
+    Pool::builder(B::resource()).max_size(4).acquire_timeout(PATIENCE).ping_timeout(PATIENCE)
+}
+
+async fn suite<B: Backend>(spawn: fn(Task) -> Task) {
+    let pool =
+        patient::<B>().min_size(1).idle_timeout(ms(200)).ping_window(ms(20)).build().unwrap();
+    pool.warm_up().await.unwrap();
+    let callers = (0..40).map(|n| {
+        let pool = pool.clone();
+        spawn(Box::pin(async move {
+            let mut lease = pool.acquire().await.unwrap();
+            B::echo(&mut lease, n).await;
+            match n % 10 {
+                0 => B::soil(&mut lease).await,
+                1 => assert!(within(ms(5), B::hang(&mut lease)).await.is_none()),
+                2 => return Lease::discard(lease),
+                _ => {}
+            }
+            drop(lease);
+            B::one_shot(pool, n).await;
+        }))
+    });
+    join_all(callers).await;
+
+    let held = futures::future::try_join_all((0..4).map(|_| pool.acquire())).await.unwrap();
+    assert_eq!(pool.acquire_within(ms(20)).await.unwrap_err().kind(), ErrorKind::AllLeased);
+    drop(held);
+    eventually!(pool.stats().size == 1);
+    assert_full_capacity(&pool).await;
+    pool.close_within(PATIENCE).await.unwrap();
+    assert_eq!(pool.stats().closed.total(), pool.stats().created);
+}
+
+/// No ping may be what saves it, so the window never ends.
+fn outlives_runtimes<B: Backend>() {
+    let pool = patient::<B>().min_size(2).ping_window(Duration::MAX).build().unwrap();
+    let work = async || {
+        join_all((0..8).map(async |n| B::echo(&mut pool.acquire().await.unwrap(), n).await)).await;
+        B::one_shot(pool.clone(), 1).await;
+    };
+    let current_thread =
+        || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let left_idle = current_thread();
+    for _ in 0..3 {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let straggler = runtime.block_on(async {
+            pool.invalidate();
+            work().await;
+            pool.acquire().await.unwrap()
+        });
+        drop(runtime);
+        drop(straggler);
+        tokio::runtime::Runtime::new().unwrap().block_on(work());
+        smol::block_on(work());
+        current_thread().block_on(work());
+        left_idle.block_on(work());
+        futures::executor::block_on(work());
+    }
+    assert!(pool.stats().closed[CloseReason::RuntimeEnded] > 0);
+    smol::block_on(assert_full_capacity(&pool));
+}
+
+macro_rules! under_every_runtime {
+    ($($name:ident: $backend:ty),*) => {$(
+        mod $name {
+            use super::*;
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn under_tokio() {
+                suite::<$backend>(|task| tokio::spawn(task).map(Result::unwrap).boxed()).await;
+            }
+
+            #[tokio::test(flavor = "current_thread")]
+            async fn under_current_thread_tokio() {
+                suite::<$backend>(|task| tokio::spawn(task).map(Result::unwrap).boxed()).await;
+            }
+
+            #[test]
+            fn under_async_std() {
+                async_std::task::block_on(suite::<$backend>(|task| async_std::task::spawn(task).boxed()));
+            }
+
+            #[test]
+            fn under_smol() {
+                smol::block_on(suite::<$backend>(|task| smol::spawn(task).boxed()));
+            }
+
+            #[test]
+            fn under_bare_block_on() {
+                futures::executor::block_on(suite::<$backend>(|task| task));
+            }
+
+            #[test]
+            fn across_runtimes_that_start_and_end() {
+                outlives_runtimes::<$backend>();
+            }
+        }
+    )*};
+}
+
+under_every_runtime!(custom: Fake, on_redis: Redis, on_mysql: MySql);
