@@ -1,2 +1,34 @@
-//! x
-fn main() {}
+//! millpond beside its peers. `scripts/bench` runs it; docs/benchmarks.md explains the method.
+//!
+//! Arguments choose the rows whose "section: title" contains one of them.
+
+mod bare;
+mod chart;
+mod growth;
+mod harness;
+mod mysql;
+mod redis;
+
+fn main() -> std::io::Result<()> {
+    #[cfg(feature = "metrics")]
+    {
+        let builder = metrics_exporter_prometheus::PrometheusBuilder::new().set_buckets(&[0.001, 0.1]);
+        let prometheus = builder.unwrap().install_recorder().unwrap();
+        std::thread::spawn(move || {
+            loop {
+                std::thread::sleep(std::time::Duration::from_millis(500));
+                prometheus.run_upkeep();
+            }
+        });
+    }
+
+    let mut bench = harness::Bench::new(std::env::args().skip(1).collect());
+    bare::run(&mut bench);
+    growth::run(&mut bench);
+    redis::run(&mut bench);
+    mysql::run(&mut bench);
+    match std::env::var("BENCH_CHART") {
+        Ok(path) => std::fs::write(path, chart::draw(&bench.targeted)),
+        Err(_) => Ok(()),
+    }
+}

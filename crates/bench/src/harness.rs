@@ -1,0 +1,143 @@
+//! Runs the entrants of a row in turn, round after round, and prints medians with their spread.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use futures::future::{BoxFuture, join_all};
+use tokio::runtime::{Builder, Runtime};
+
+const ROUNDS: usize = 9;
+const SAMPLE: Duration = Duration::from_millis(150);
+
+pub static TOKIO: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
+pub static CURRENT_THREAD: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
+
+/// What a row's tasks run on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum On {
+    Tokio,
+    CurrentThread,
+    /// A thread each, inside tokio's context.
+    Threads,
+    AsyncStd,
+    Smol,
+}
+
+impl On {
+    /// The runtime on which a peer makes its pool.
+    pub fn home(self) -> &'static Runtime {
+        if self == Self::CurrentThread { &CURRENT_THREAD } else { &TOKIO }
+    }
+
+    pub fn finish<T: Send + 'static>(self, tasks: impl Iterator<Item = BoxFuture<'static, T>>) -> Vec<T> {
+        match self {
+            Self::Tokio | Self::CurrentThread => {
+                let runtime = self.home();
+                let tasks = join_all(tasks.map(|task| runtime.spawn(task)));
+                runtime.block_on(tasks).into_iter().map(Result::unwrap).collect()
+            }
+            Self::Threads => {
+                let threads: Vec<_> = tasks.map(|task| std::thread::spawn(|| TOKIO.block_on(task))).collect();
+                threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+            }
+            Self::AsyncStd => async_std::task::block_on(join_all(tasks.map(async_std::task::spawn))),
+            Self::Smol => smol::block_on(join_all(tasks.map(smol::spawn))),
+        }
+    }
+}
+
+/// A name, and a way to take one sample, in nanoseconds.
+pub struct Entrant(pub String, pub Box<dyn FnMut() -> f64>);
+
+impl Entrant {
+    /// Samples the time per operation. `task` makes one task that does so many of them.
+    pub fn looping(name: &str, (on, tasks): (On, usize), task: impl Fn(u64) -> BoxFuture<'static, ()> + 'static) -> Self {
+        let mut each = 1;
+        let sample = move || loop {
+            let started = Instant::now();
+            on.finish((0..tasks).map(|_| task(each)));
+            let (took, operations) = (started.elapsed(), each * tasks as u64);
+            if took > SAMPLE * 2 / 3 {
+                return took.as_nanos() as f64 / operations as f64;
+            }
+            each = (each as f64 * SAMPLE.div_duration_f64(took).min(50.0)).ceil() as u64;
+        };
+        Self(name.into(), Box::new(sample))
+    }
+}
+
+/// An entrant whose tasks each repeat `$body` with a clone of `$handle`, counting `$turn` up.
+#[macro_export]
+macro_rules! entrant {
+    ($name:expr, $load:expr, $handle:expr, |$own:pat_param, $turn:pat_param| $body:expr) => {{
+        let handle = $handle.clone();
+        $crate::harness::Entrant::looping($name, $load, move |count| {
+            let $own = handle.clone();
+            Box::pin(async move {
+                for $turn in 0..count {
+                    $body;
+                }
+            })
+        })
+    }};
+}
+
+pub struct Bench {
+    filters: Vec<String>,
+    section: &'static str,
+    is_headed: bool,
+    /// The title, ratio and target of each row that has a target.
+    pub targeted: Vec<(String, f64, f64)>,
+}
+
+impl Bench {
+    pub fn new(filters: Vec<String>) -> Self {
+        Self { filters, section: "", is_headed: false, targeted: Vec::new() }
+    }
+
+    pub fn section(&mut self, name: &'static str) {
+        (self.section, self.is_headed) = (name, false);
+    }
+
+    /// Compares the first entrant with the best of the others.
+    pub fn row(&mut self, title: &str, target: Option<f64>, entrants: impl FnOnce() -> Vec<Entrant>) {
+        let full_title = format!("{}: {title}", self.section);
+        if !self.filters.is_empty() && !self.filters.iter().any(|filter| full_title.contains(filter)) {
+            return;
+        }
+        if !std::mem::replace(&mut self.is_headed, true) {
+            println!("\n### {}\n\n| Work | millpond | Beside | Ratio | Target |\n|---|---|---|---|---|", self.section);
+        }
+        let mut entrants = entrants();
+        let mut samples = vec![Vec::new(); entrants.len()];
+        // Round 0 warms up. Each round starts with another entrant, so that none always follows the same one.
+        for round in 0..=ROUNDS {
+            for index in (0..entrants.len()).map(|turn| (turn + round) % samples.len()).collect::<Vec<_>>() {
+                let sample = entrants[index].1();
+                samples[index].extend((round > 0).then_some(sample));
+            }
+        }
+        samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
+        let best_peer = samples[1..].iter().map(|samples| samples[ROUNDS / 2]).fold(f64::MAX, f64::min);
+        let ratio = best_peer / samples[0][ROUNDS / 2];
+        let peers: Vec<_> = entrants.iter().zip(&samples).skip(1).map(|(peer, samples)| format!("{} {}", peer.0, show(samples))).collect();
+        let verdict = target.map_or(String::new(), |target| format!("{target}x{}", if ratio < target { ", missed" } else { "" }));
+        println!("| {title} | {} | {} | **{ratio:.2}x** | {verdict} |", show(&samples[0]), peers.join("; "));
+        self.targeted.extend(target.map(|target| (full_title, ratio, target)));
+    }
+}
+
+/// The median, and half the interquartile range as a share of it.
+fn show(sorted: &[f64]) -> String {
+    let median = sorted[ROUNDS / 2];
+    let spread = (sorted[ROUNDS * 3 / 4] - sorted[ROUNDS / 4]) / 2.0 / median * 100.0;
+    let (amount, unit) = match median {
+        ..1e3 => (median, "ns"),
+        ..1e6 => (median / 1e3, "µs"),
+        _ => (median / 1e6, "ms"),
+    };
+    let decimals = usize::from(amount < 100.0) + usize::from(amount < 10.0);
+    format!("{amount:.decimals$} {unit} ±{spread:.0}%")
+}

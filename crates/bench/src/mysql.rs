@@ -1,0 +1,199 @@
+//! MySQL, on a server of the benchmark's own.
+
+use std::cell::LazyCell;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use millpond_mysql::{MySql, MySqlPool};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, OptsBuilder, PoolConstraints, PoolOpts, TxOpts};
+use sqlx::Acquire;
+use sqlx::mysql::MySqlPoolOptions;
+use testbed::MySqlServer;
+
+use crate::entrant;
+use crate::harness::{Bench, Entrant, On, TOKIO};
+
+const SIZE: usize = 16;
+const ROWS: u64 = 100_000;
+const READ: &str = "SELECT n FROM t WHERE id = ?";
+const UPDATE: &str = "UPDATE t SET hits = hits + 1 WHERE id = ?";
+const INSERT: &str = "INSERT INTO log (n) VALUES (?)";
+const DIRTY: &str = "SELECT CAST(@n := 7 AS SIGNED)";
+const ALL: &str = "SELECT n FROM t";
+static LARGE: LazyLock<String> = LazyLock::new(|| format!("SELECT COUNT(*) FROM t WHERE id IN (0{})", ",1".repeat(1 << 19)));
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pings {
+    AsByDefault,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Copy)]
+enum Work {
+    Read,
+    Write(&'static str),
+    Transaction,
+    Dirty,
+    ManyRows,
+    LargeStatement,
+}
+
+/// The same source serves a lease and the client's own connection.
+macro_rules! perform {
+    ($work:expr, $conn:expr) => {{
+        let (conn, id) = ($conn, fastrand::i64(0..ROWS as i64));
+        match $work {
+            Work::Read => assert_eq!(conn.exec_first(READ, (id,)).await.unwrap(), Some(id * 2)),
+            Work::Write(sql) => {
+                conn.exec_drop(sql, (id,)).await.unwrap();
+                assert_eq!(conn.affected_rows(), 1);
+            }
+            Work::Transaction => {
+                let mut tx = conn.start_transaction(TxOpts::default()).await.unwrap();
+                tx.exec_drop(UPDATE, (id,)).await.unwrap();
+                assert_eq!(tx.affected_rows(), 1);
+                tx.commit().await.unwrap();
+            }
+            Work::Dirty => assert_eq!(conn.query_first(DIRTY).await.unwrap(), Some(7)),
+            Work::ManyRows => assert_eq!(conn.exec::<i64, _, _>(ALL, ()).await.unwrap().len() as u64, ROWS),
+            Work::LargeStatement => assert_eq!(conn.query_first(&*LARGE).await.unwrap(), Some(2)),
+        }
+    }};
+}
+
+async fn perform_with_sqlx(work: Work, conn: &mut sqlx::MySqlConnection) {
+    let id = fastrand::i64(0..ROWS as i64);
+    let scalar = sqlx::query_scalar::<_, i64>;
+    match work {
+        Work::Read => assert_eq!(scalar(READ).bind(id).fetch_one(conn).await.unwrap(), id * 2),
+        Work::Write(sql) => assert_eq!(sqlx::query(sql).bind(id).execute(conn).await.unwrap().rows_affected(), 1),
+        Work::Transaction => {
+            let mut tx = conn.begin().await.unwrap();
+            assert_eq!(sqlx::query(UPDATE).bind(id).execute(&mut *tx).await.unwrap().rows_affected(), 1);
+            tx.commit().await.unwrap();
+        }
+        Work::Dirty => assert_eq!(scalar(DIRTY).fetch_one(conn).await.unwrap(), 7),
+        Work::ManyRows => assert_eq!(scalar(ALL).fetch_all(conn).await.unwrap().len() as u64, ROWS),
+        Work::LargeStatement => {
+            let row = sqlx::raw_sql(LARGE.as_str()).fetch_one(conn).await.unwrap();
+            assert_eq!(sqlx::Row::get::<i64, _>(&row, 0), 2);
+        }
+    }
+}
+
+fn ours(url: &str, pings: Pings) -> MySqlPool {
+    let pool = millpond::Pool::builder(MySql::from_url(url).unwrap()).max_size(SIZE);
+    match pings {
+        Pings::AsByDefault => pool.build(),
+        Pings::Always => pool.ping_window(Duration::ZERO).build(),
+        Pings::Never => pool.ping_window(Duration::MAX).build(),
+    }
+    .unwrap()
+    .into()
+}
+
+/// TCP, as for the others: by default the client would switch to the Unix socket.
+fn over_tcp(url: &str) -> OptsBuilder {
+    OptsBuilder::from_opts(url).prefer_socket(false)
+}
+
+fn field(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec<Entrant> {
+    let _context = load.0.home().enter();
+    let own = PoolOpts::new().with_constraints(PoolConstraints::new(SIZE, SIZE).unwrap());
+    let own = mysql_async::Pool::new(over_tcp(url).pool_opts(own.with_reset_connection(pings == Pings::AsByDefault)));
+    let sqlx = MySqlPoolOptions::new().max_connections(SIZE as u32).test_before_acquire(pings != Pings::Never);
+    vec![
+        entrant!("", load, ours(url, pings), |pool, _| perform!(work, &mut pool.acquire().await.unwrap())),
+        entrant!("mysql_async", load, own, |pool, _| {
+            let mut conn = pool.get_conn().await.unwrap();
+            if pings == Pings::Always {
+                conn.ping().await.unwrap();
+            }
+            perform!(work, &mut conn);
+        }),
+        entrant!("sqlx", load, sqlx.connect_lazy(url).unwrap(), |pool, _| {
+            perform_with_sqlx(work, &mut pool.acquire().await.unwrap()).await
+        }),
+    ]
+}
+
+/// A connection for each task and no pool at all: the limit for any pool on this client.
+fn unpooled(url: &str, load: (On, usize)) -> Entrant {
+    let conns = (0..load.1).map(|_| TOKIO.block_on(Conn::new(over_tcp(url))).unwrap());
+    let conns = Arc::new(Mutex::new(conns.collect::<Vec<_>>()));
+    Entrant::looping("no pool", load, move |count| {
+        let (mut conn, conns) = (conns.lock().unwrap().pop().unwrap(), conns.clone());
+        Box::pin(async move {
+            for _ in 0..count {
+                perform!(Work::Read, &mut conn);
+            }
+            conns.lock().unwrap().insert(0, conn);
+        })
+    })
+}
+
+pub fn run(bench: &mut Bench) {
+    let server = LazyCell::new(|| {
+        let server = MySqlServer::start();
+        let rows: Vec<_> = (0..ROWS).map(|id| format!("({id}, {}, 0)", id * 2)).collect();
+        let script = format!(
+            "CREATE TABLE log (id SERIAL, n BIGINT); CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT, hits INT);
+            INSERT INTO t VALUES {}",
+            rows.join(",")
+        );
+        TOKIO.block_on(async { Conn::new(over_tcp(&server.url())).await?.query_drop(script).await }).unwrap();
+        server
+    });
+    let pools = |load, pings, work| field(&server.url(), load, pings, work);
+
+    bench.section("MySQL");
+    for (tasks, target) in [(1, 1.5), (16, 2.0), (256, 2.0)] {
+        bench.row(&format!("prepared read, tasks: {tasks}"), Some(target), || pools((On::Tokio, tasks), Pings::AsByDefault, Work::Read));
+    }
+
+    bench.section("MySQL, like for like");
+    for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
+        for tasks in [1, 16, 256] {
+            bench.row(&format!("{name} pings, tasks: {tasks}"), Some(1.0), || pools((On::Tokio, tasks), pings, Work::Read));
+        }
+    }
+
+    bench.section("MySQL, other work");
+    for tasks in [1, 16] {
+        let load = (On::Tokio, tasks);
+        bench.row(&format!("prepared read against no pool, tasks: {tasks}"), None, || {
+            vec![pools(load, Pings::AsByDefault, Work::Read).remove(0), unpooled(&server.url(), load)]
+        });
+        bench.row(&format!("prepared read on `MySqlPool`, tasks: {tasks}"), None, || {
+            let mut field = pools(load, Pings::AsByDefault, Work::Read);
+            field[0] = entrant!("", load, ours(&server.url(), Pings::AsByDefault), |pool, _| {
+                let id = fastrand::u64(..ROWS);
+                assert_eq!(pool.exec_first(READ, (id,)).await.unwrap(), Some(id * 2));
+            });
+            field
+        });
+        bench.row(&format!("transaction in a closure, tasks: {tasks}"), None, || {
+            let mut field = pools(load, Pings::AsByDefault, Work::Transaction);
+            field[0] = entrant!("", load, ours(&server.url(), Pings::AsByDefault), |pool, _| {
+                let (mut lease, id) = (pool.acquire().await.unwrap(), fastrand::u64(..ROWS));
+                let updated = lease.transaction(async |tx| tx.exec_drop(UPDATE, (id,)).await.map(|()| tx.affected_rows()));
+                assert_eq!(updated.await.unwrap(), 1);
+            });
+            field
+        });
+        for (name, work) in [("update", Work::Write(UPDATE)), ("insert that makes an id", Work::Write(INSERT)), ("dirty lease", Work::Dirty)] {
+            bench.row(&format!("{name}, tasks: {tasks}"), None, || pools(load, Pings::AsByDefault, work));
+        }
+        bench.row(&format!("current-thread tokio, tasks: {tasks}"), None, || pools((On::CurrentThread, tasks), Pings::AsByDefault, Work::Read));
+        for (name, on) in [("async-std", On::AsyncStd), ("smol", On::Smol)] {
+            bench.row(&format!("{name} against no pool, tasks: {tasks}"), None, || {
+                vec![pools((on, tasks), Pings::AsByDefault, Work::Read).remove(0), unpooled(&server.url(), (on, tasks))]
+            });
+        }
+    }
+    for (name, work) in [("100,000 rows", Work::ManyRows), ("statement of 1 MB", Work::LargeStatement)] {
+        bench.row(name, None, || pools((On::Tokio, 1), Pings::AsByDefault, work));
+    }
+}
