@@ -23,16 +23,17 @@ async fn close_drains_even_if_cancelled_and_a_deadline_names_the_straggler() {
 }
 
 #[tokio::test]
-async fn close_fails_the_waiters_and_does_not_wait_for_them_to_be_polled() {
+async fn close_fails_the_waiters_even_one_whose_item_is_on_its_way() {
     let (pool, fake) = pool(|pool| pool.max_size(1).ping_window(Duration::MAX));
     let held = pool.acquire().await.unwrap();
     let waiters: Vec<_> = (0..3).map(|_| queued(pool.acquire_within(Duration::MAX))).collect();
     drop(held);
-    pool.close().await;
-    assert_eq!(fake.live(), 0);
+    let drain = queued(Box::pin(pool.close()));
     for waiter in waiters {
         assert_eq!(waiter.await.unwrap_err().kind(), ErrorKind::Closed);
     }
+    drain.await;
+    assert_eq!(fake.live(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

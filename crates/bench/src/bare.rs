@@ -28,7 +28,11 @@ impl deadpool::managed::Manager for Seven {
         Ok(7)
     }
 
-    async fn recycle(&self, _: &mut u64, _: &deadpool::managed::Metrics) -> deadpool::managed::RecycleResult<Infallible> {
+    async fn recycle(
+        &self,
+        _: &mut u64,
+        _: &deadpool::managed::Metrics,
+    ) -> deadpool::managed::RecycleResult<Infallible> {
         Ok(())
     }
 }
@@ -72,7 +76,11 @@ impl asyncband::pool::ManageObject for Seven {
         Ok(7)
     }
 
-    async fn is_recyclable(&self, _: &mut u64, _: &asyncband::pool::ObjectStatus) -> Result<(), Infallible> {
+    async fn is_recyclable(
+        &self,
+        _: &mut u64,
+        _: &asyncband::pool::ObjectStatus,
+    ) -> Result<(), Infallible> {
         Ok(())
     }
 }
@@ -115,12 +123,20 @@ fn field(load: (On, usize), size: usize, yields: bool) -> Vec<Entrant> {
             })
         };
     }
-    let asyncband = asyncband::pool::bounded::Pool::new(asyncband::pool::bounded::PoolConfig::new(size), Seven);
-    let mut field =
-        vec![cycle!("", ours(size), acquire), cycle!("asyncband", asyncband, get), cycle!("deadpool", deadpool(size), get)];
+    let asyncband =
+        asyncband::pool::bounded::Pool::new(asyncband::pool::bounded::PoolConfig::new(size), Seven);
+    let mut field = vec![
+        cycle!("", ours(size), acquire),
+        cycle!("asyncband", asyncband, get),
+        cycle!("deadpool", deadpool(size), get),
+    ];
     if !matches!(load.0, On::AsyncStd | On::Smol) {
         let _context = load.0.home().enter();
-        field.push(cycle!("bb8", bb8::Pool::builder().max_size(size as u32).build_unchecked(Seven), get));
+        field.push(cycle!(
+            "bb8",
+            bb8::Pool::builder().max_size(size as u32).build_unchecked(Seven),
+            get
+        ));
         field.push(cycle!("mobc", mobc::Pool::builder().max_open(size as u64).build(Seven), get));
     }
     field
@@ -159,31 +175,49 @@ pub fn run(bench: &mut Bench) {
     bench.row("1 task", Some(3.0), || field((On::Tokio, 1), 16, false));
     bench.row("2 threads, nobody waits", Some(4.0), || field((On::Threads, 2), 16, false));
     for (tasks, size) in [(16, 16), (64, 8), (2000, 50)] {
-        bench.row(&format!("{tasks} tasks on {size} items"), Some(2.0), || field((On::Tokio, tasks), size, true));
+        bench.row(&format!("{tasks} tasks on {size} items"), Some(2.0), || {
+            field((On::Tokio, tasks), size, true)
+        });
         if tasks > size {
             bench.row(&format!("p99.9 wait, {tasks} on {size}"), Some(1.0), || {
-                vec![tail!("", tasks, ours(size), acquire), tail!("deadpool", tasks, deadpool(size), get)]
+                vec![
+                    tail!("", tasks, ours(size), acquire),
+                    tail!("deadpool", tasks, deadpool(size), get),
+                ]
             });
         }
     }
 
     bench.section("Other ways in");
-    for (name, on) in [("current-thread tokio", On::CurrentThread), ("async-std", On::AsyncStd), ("smol", On::Smol)] {
+    for (name, on) in [
+        ("current-thread tokio", On::CurrentThread),
+        ("async-std", On::AsyncStd),
+        ("smol", On::Smol),
+    ] {
         bench.row(&format!("{name}, 1 task"), None, || field((on, 1), 16, false));
         bench.row(&format!("{name}, 64 tasks on 8 items"), None, || field((on, 64), 8, true));
     }
     for (threads, size) in [(1, 16), (8, 2)] {
         bench.row(&format!("`acquire_blocking`, threads: {threads}, items: {size}"), None, || {
-            let (load, r2d2) = ((On::Threads, threads), r2d2::Pool::builder().max_size(size as u32).build(Seven).unwrap());
+            let (load, r2d2) = (
+                (On::Threads, threads),
+                r2d2::Pool::builder().max_size(size as u32).build(Seven).unwrap(),
+            );
             vec![
-                entrant!("", load, ours(size), |pool, _| assert_eq!(*pool.acquire_blocking().unwrap(), 7)),
+                entrant!("", load, ours(size), |pool, _| assert_eq!(
+                    *pool.acquire_blocking().unwrap(),
+                    7
+                )),
                 entrant!("r2d2", load, r2d2, |pool, _| assert_eq!(*pool.get().unwrap(), 7)),
             ]
         });
     }
     bench.row("`run` with a closure, 1 task", None, || {
         let mut field = field((On::Tokio, 1), 16, false);
-        field[0] = entrant!("", (On::Tokio, 1), ours(16), |pool, _| assert_eq!(pool.run(async |item| Ok(*item)).await.unwrap(), 7));
+        field[0] = entrant!("", (On::Tokio, 1), ours(16), |pool, _| assert_eq!(
+            pool.run(async |item| Ok(*item)).await.unwrap(),
+            7
+        ));
         field
     });
     if cfg!(feature = "metrics") {

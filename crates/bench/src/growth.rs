@@ -50,6 +50,10 @@ fn waiters(count: usize, cancel: bool) -> Entrant {
 pub fn run(bench: &mut Bench) {
     bench.section("Growth");
     bench.row("two leases from 10,000 items", None, || vec![items(10_000), items(10)]);
-    bench.row("serving 100,000 waiters", None, || vec![waiters(100_000, false), waiters(100, false)]);
-    bench.row("cancelling 100,000 waiters at random", None, || vec![waiters(100_000, true), waiters(100, true)]);
+    bench.row("serving 100,000 waiters", None, || {
+        vec![waiters(100_000, false), waiters(100, false)]
+    });
+    bench.row("cancelling 100,000 waiters at random", None, || {
+        vec![waiters(100_000, true), waiters(100, true)]
+    });
 }

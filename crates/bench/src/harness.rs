@@ -31,7 +31,10 @@ impl On {
         if self == Self::CurrentThread { &CURRENT_THREAD } else { &TOKIO }
     }
 
-    pub fn finish<T: Send + 'static>(self, tasks: impl Iterator<Item = BoxFuture<'static, T>>) -> Vec<T> {
+    pub fn finish<T: Send + 'static>(
+        self,
+        tasks: impl Iterator<Item = BoxFuture<'static, T>>,
+    ) -> Vec<T> {
         match self {
             Self::Tokio | Self::CurrentThread => {
                 let runtime = self.home();
@@ -39,10 +42,13 @@ impl On {
                 runtime.block_on(tasks).into_iter().map(Result::unwrap).collect()
             }
             Self::Threads => {
-                let threads: Vec<_> = tasks.map(|task| std::thread::spawn(|| TOKIO.block_on(task))).collect();
+                let threads: Vec<_> =
+                    tasks.map(|task| std::thread::spawn(|| TOKIO.block_on(task))).collect();
                 threads.into_iter().map(|thread| thread.join().unwrap()).collect()
             }
-            Self::AsyncStd => async_std::task::block_on(join_all(tasks.map(async_std::task::spawn))),
+            Self::AsyncStd => {
+                async_std::task::block_on(join_all(tasks.map(async_std::task::spawn)))
+            }
             Self::Smol => smol::block_on(join_all(tasks.map(smol::spawn))),
         }
     }
@@ -53,7 +59,11 @@ pub struct Entrant(pub String, pub Box<dyn FnMut() -> f64>);
 
 impl Entrant {
     /// Samples the time per operation. `task` makes one task that does so many of them.
-    pub fn looping(name: &str, (on, tasks): (On, usize), task: impl Fn(u64) -> BoxFuture<'static, ()> + 'static) -> Self {
+    pub fn looping(
+        name: &str,
+        (on, tasks): (On, usize),
+        task: impl Fn(u64) -> BoxFuture<'static, ()> + 'static,
+    ) -> Self {
         let mut each = 1;
         let sample = move || loop {
             let started = Instant::now();
@@ -102,29 +112,53 @@ impl Bench {
     }
 
     /// Compares the first entrant with the best of the others.
-    pub fn row(&mut self, title: &str, target: Option<f64>, entrants: impl FnOnce() -> Vec<Entrant>) {
+    pub fn row(
+        &mut self,
+        title: &str,
+        target: Option<f64>,
+        entrants: impl FnOnce() -> Vec<Entrant>,
+    ) {
         let full_title = format!("{}: {title}", self.section);
-        if !self.filters.is_empty() && !self.filters.iter().any(|filter| full_title.contains(filter)) {
+        if !self.filters.is_empty()
+            && !self.filters.iter().any(|filter| full_title.contains(filter))
+        {
             return;
         }
         if !std::mem::replace(&mut self.is_headed, true) {
-            println!("\n### {}\n\n| Work | millpond | Beside | Ratio | Target |\n|---|---|---|---|---|", self.section);
+            println!(
+                "\n### {}\n\n| Work | millpond | Beside | Ratio | Target |\n|---|---|---|---|---|",
+                self.section
+            );
         }
         let mut entrants = entrants();
         let mut samples = vec![Vec::new(); entrants.len()];
         // Round 0 warms up. Each round starts with another entrant, so that none always follows the same one.
         for round in 0..=ROUNDS {
-            for index in (0..entrants.len()).map(|turn| (turn + round) % samples.len()).collect::<Vec<_>>() {
+            for index in
+                (0..entrants.len()).map(|turn| (turn + round) % samples.len()).collect::<Vec<_>>()
+            {
                 let sample = entrants[index].1();
                 samples[index].extend((round > 0).then_some(sample));
             }
         }
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
-        let best_peer = samples[1..].iter().map(|samples| samples[ROUNDS / 2]).fold(f64::MAX, f64::min);
+        let best_peer =
+            samples[1..].iter().map(|samples| samples[ROUNDS / 2]).fold(f64::MAX, f64::min);
         let ratio = best_peer / samples[0][ROUNDS / 2];
-        let peers: Vec<_> = entrants.iter().zip(&samples).skip(1).map(|(peer, samples)| format!("{} {}", peer.0, show(samples))).collect();
-        let verdict = target.map_or(String::new(), |target| format!("{target}x{}", if ratio < target { ", missed" } else { "" }));
-        println!("| {title} | {} | {} | **{ratio:.2}x** | {verdict} |", show(&samples[0]), peers.join("; "));
+        let peers: Vec<_> = entrants
+            .iter()
+            .zip(&samples)
+            .skip(1)
+            .map(|(peer, samples)| format!("{} {}", peer.0, show(samples)))
+            .collect();
+        let verdict = target.map_or(String::new(), |target| {
+            format!("{target}x{}", if ratio < target { ", missed" } else { "" })
+        });
+        println!(
+            "| {title} | {} | {} | **{ratio:.2}x** | {verdict} |",
+            show(&samples[0]),
+            peers.join("; ")
+        );
         self.targeted.extend(target.map(|target| (full_title, ratio, target)));
     }
 }

@@ -12,7 +12,8 @@ mod redis;
 fn main() -> std::io::Result<()> {
     #[cfg(feature = "metrics")]
     {
-        let builder = metrics_exporter_prometheus::PrometheusBuilder::new().set_buckets(&[0.001, 0.1]);
+        let builder =
+            metrics_exporter_prometheus::PrometheusBuilder::new().set_buckets(&[0.001, 0.1]);
         let prometheus = builder.unwrap().install_recorder().unwrap();
         std::thread::spawn(move || {
             loop {

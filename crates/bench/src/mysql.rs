@@ -21,7 +21,8 @@ const UPDATE: &str = "UPDATE t SET hits = hits + 1 WHERE id = ?";
 const INSERT: &str = "INSERT INTO log (n) VALUES (?)";
 const DIRTY: &str = "SELECT CAST(@n := 7 AS SIGNED)";
 const ALL: &str = "SELECT n FROM t";
-static LARGE: LazyLock<String> = LazyLock::new(|| format!("SELECT COUNT(*) FROM t WHERE id IN (0{})", ",1".repeat(1 << 19)));
+static LARGE: LazyLock<String> =
+    LazyLock::new(|| format!("SELECT COUNT(*) FROM t WHERE id IN (0{})", ",1".repeat(1 << 19)));
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pings {
@@ -57,7 +58,9 @@ macro_rules! perform {
                 tx.commit().await.unwrap();
             }
             Work::Dirty => assert_eq!(conn.query_first(DIRTY).await.unwrap(), Some(7)),
-            Work::ManyRows => assert_eq!(conn.exec::<i64, _, _>(ALL, ()).await.unwrap().len() as u64, ROWS),
+            Work::ManyRows => {
+                assert_eq!(conn.exec::<i64, _, _>(ALL, ()).await.unwrap().len() as u64, ROWS)
+            }
             Work::LargeStatement => assert_eq!(conn.query_first(&*LARGE).await.unwrap(), Some(2)),
         }
     }};
@@ -68,10 +71,15 @@ async fn perform_with_sqlx(work: Work, conn: &mut sqlx::MySqlConnection) {
     let scalar = sqlx::query_scalar::<_, i64>;
     match work {
         Work::Read => assert_eq!(scalar(READ).bind(id).fetch_one(conn).await.unwrap(), id * 2),
-        Work::Write(sql) => assert_eq!(sqlx::query(sql).bind(id).execute(conn).await.unwrap().rows_affected(), 1),
+        Work::Write(sql) => {
+            assert_eq!(sqlx::query(sql).bind(id).execute(conn).await.unwrap().rows_affected(), 1)
+        }
         Work::Transaction => {
             let mut tx = conn.begin().await.unwrap();
-            assert_eq!(sqlx::query(UPDATE).bind(id).execute(&mut *tx).await.unwrap().rows_affected(), 1);
+            assert_eq!(
+                sqlx::query(UPDATE).bind(id).execute(&mut *tx).await.unwrap().rows_affected(),
+                1
+            );
             tx.commit().await.unwrap();
         }
         Work::Dirty => assert_eq!(scalar(DIRTY).fetch_one(conn).await.unwrap(), 7),
@@ -102,10 +110,17 @@ fn over_tcp(url: &str) -> OptsBuilder {
 fn field(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec<Entrant> {
     let _context = load.0.home().enter();
     let own = PoolOpts::new().with_constraints(PoolConstraints::new(SIZE, SIZE).unwrap());
-    let own = mysql_async::Pool::new(over_tcp(url).pool_opts(own.with_reset_connection(pings == Pings::AsByDefault)));
-    let sqlx = MySqlPoolOptions::new().max_connections(SIZE as u32).test_before_acquire(pings != Pings::Never);
+    let own = mysql_async::Pool::new(
+        over_tcp(url).pool_opts(own.with_reset_connection(pings == Pings::AsByDefault)),
+    );
+    let sqlx = MySqlPoolOptions::new()
+        .max_connections(SIZE as u32)
+        .test_before_acquire(pings != Pings::Never);
     vec![
-        entrant!("", load, ours(url, pings), |pool, _| perform!(work, &mut pool.acquire().await.unwrap())),
+        entrant!("", load, ours(url, pings), |pool, _| perform!(
+            work,
+            &mut pool.acquire().await.unwrap()
+        )),
         entrant!("mysql_async", load, own, |pool, _| {
             let mut conn = pool.get_conn().await.unwrap();
             if pings == Pings::Always {
@@ -143,20 +158,26 @@ pub fn run(bench: &mut Bench) {
             INSERT INTO t VALUES {}",
             rows.join(",")
         );
-        TOKIO.block_on(async { Conn::new(over_tcp(&server.url())).await?.query_drop(script).await }).unwrap();
+        TOKIO
+            .block_on(async { Conn::new(over_tcp(&server.url())).await?.query_drop(script).await })
+            .unwrap();
         server
     });
     let pools = |load, pings, work| field(&server.url(), load, pings, work);
 
     bench.section("MySQL");
     for (tasks, target) in [(1, 1.5), (16, 2.0), (256, 2.0)] {
-        bench.row(&format!("prepared read, tasks: {tasks}"), Some(target), || pools((On::Tokio, tasks), Pings::AsByDefault, Work::Read));
+        bench.row(&format!("prepared read, tasks: {tasks}"), Some(target), || {
+            pools((On::Tokio, tasks), Pings::AsByDefault, Work::Read)
+        });
     }
 
     bench.section("MySQL, like for like");
     for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
         for tasks in [1, 16, 256] {
-            bench.row(&format!("{name} pings, tasks: {tasks}"), Some(1.0), || pools((On::Tokio, tasks), pings, Work::Read));
+            bench.row(&format!("{name} pings, tasks: {tasks}"), Some(1.0), || {
+                pools((On::Tokio, tasks), pings, Work::Read)
+            });
         }
     }
 
@@ -164,7 +185,10 @@ pub fn run(bench: &mut Bench) {
     for tasks in [1, 16] {
         let load = (On::Tokio, tasks);
         bench.row(&format!("prepared read against no pool, tasks: {tasks}"), None, || {
-            vec![pools(load, Pings::AsByDefault, Work::Read).remove(0), unpooled(&server.url(), load)]
+            vec![
+                pools(load, Pings::AsByDefault, Work::Read).remove(0),
+                unpooled(&server.url(), load),
+            ]
         });
         bench.row(&format!("prepared read on `MySqlPool`, tasks: {tasks}"), None, || {
             let mut field = pools(load, Pings::AsByDefault, Work::Read);
@@ -178,22 +202,37 @@ pub fn run(bench: &mut Bench) {
             let mut field = pools(load, Pings::AsByDefault, Work::Transaction);
             field[0] = entrant!("", load, ours(&server.url(), Pings::AsByDefault), |pool, _| {
                 let (mut lease, id) = (pool.acquire().await.unwrap(), fastrand::u64(..ROWS));
-                let updated = lease.transaction(async |tx| tx.exec_drop(UPDATE, (id,)).await.map(|()| tx.affected_rows()));
+                let updated = lease.transaction(async |tx| {
+                    tx.exec_drop(UPDATE, (id,)).await.map(|()| tx.affected_rows())
+                });
                 assert_eq!(updated.await.unwrap(), 1);
             });
             field
         });
-        for (name, work) in [("update", Work::Write(UPDATE)), ("insert that makes an id", Work::Write(INSERT)), ("dirty lease", Work::Dirty)] {
-            bench.row(&format!("{name}, tasks: {tasks}"), None, || pools(load, Pings::AsByDefault, work));
+        for (name, work) in [
+            ("update", Work::Write(UPDATE)),
+            ("insert that makes an id", Work::Write(INSERT)),
+            ("dirty lease", Work::Dirty),
+        ] {
+            bench.row(&format!("{name}, tasks: {tasks}"), None, || {
+                pools(load, Pings::AsByDefault, work)
+            });
         }
-        bench.row(&format!("current-thread tokio, tasks: {tasks}"), None, || pools((On::CurrentThread, tasks), Pings::AsByDefault, Work::Read));
+        bench.row(&format!("current-thread tokio, tasks: {tasks}"), None, || {
+            pools((On::CurrentThread, tasks), Pings::AsByDefault, Work::Read)
+        });
         for (name, on) in [("async-std", On::AsyncStd), ("smol", On::Smol)] {
             bench.row(&format!("{name} against no pool, tasks: {tasks}"), None, || {
-                vec![pools((on, tasks), Pings::AsByDefault, Work::Read).remove(0), unpooled(&server.url(), (on, tasks))]
+                vec![
+                    pools((on, tasks), Pings::AsByDefault, Work::Read).remove(0),
+                    unpooled(&server.url(), (on, tasks)),
+                ]
             });
         }
     }
-    for (name, work) in [("100,000 rows", Work::ManyRows), ("statement of 1 MB", Work::LargeStatement)] {
+    for (name, work) in
+        [("100,000 rows", Work::ManyRows), ("statement of 1 MB", Work::LargeStatement)]
+    {
         bench.row(name, None, || pools((On::Tokio, 1), Pings::AsByDefault, work));
     }
 }

@@ -38,10 +38,18 @@ impl Work {
             Self::Pipeline => {
                 let mut pipeline = redis::pipe();
                 (0..100).for_each(|_| _ = pipeline.get("k"));
-                assert_eq!(pipeline.query_async::<Vec<String>>(connection).await.unwrap(), [VALUE; 100]);
+                assert_eq!(
+                    pipeline.query_async::<Vec<String>>(connection).await.unwrap(),
+                    [VALUE; 100]
+                );
             }
-            Self::GetLarge => assert_eq!(connection.get::<_, Vec<u8>>("large").await.unwrap().len(), LARGE),
-            Self::SetLarge => assert_eq!(connection.set::<_, _, String>("large", vec![1_u8; LARGE]).await.unwrap(), "OK"),
+            Self::GetLarge => {
+                assert_eq!(connection.get::<_, Vec<u8>>("large").await.unwrap().len(), LARGE)
+            }
+            Self::SetLarge => assert_eq!(
+                connection.set::<_, _, String>("large", vec![1_u8; LARGE]).await.unwrap(),
+                "OK"
+            ),
         }
     }
 }
@@ -61,18 +69,26 @@ fn through_leases(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec
     let ours = ours(Redis::from_url(url).unwrap(), pings);
     let bb8 = bb8::Pool::builder().max_size(SIZE as u32).test_on_check_out(pings != Pings::Never);
     let bb8 = bb8.build_unchecked(bb8_redis::RedisConnectionManager::new(url).unwrap());
-    let deadpool = deadpool_redis::Config::from_url(url).builder().unwrap().max_size(SIZE).build().unwrap();
-    let mut field = vec![entrant!("", load, ours, |pool, _| work.on(&mut *pool.acquire().await.unwrap()).await)];
-    field.push(entrant!("bb8-redis", load, bb8, |pool, _| work.on(&mut *pool.get().await.unwrap()).await));
+    let deadpool =
+        deadpool_redis::Config::from_url(url).builder().unwrap().max_size(SIZE).build().unwrap();
+    let mut field = vec![entrant!("", load, ours, |pool, _| work
+        .on(&mut *pool.acquire().await.unwrap())
+        .await)];
+    field.push(entrant!("bb8-redis", load, bb8, |pool, _| work
+        .on(&mut *pool.get().await.unwrap())
+        .await));
     // It has no way not to ping.
     if pings != Pings::Never {
-        field.push(entrant!("deadpool-redis", load, deadpool, |pool, _| work.on(&mut pool.get().await.unwrap()).await));
+        field.push(entrant!("deadpool-redis", load, deadpool, |pool, _| work
+            .on(&mut pool.get().await.unwrap())
+            .await));
     }
     field
 }
 
 fn on_handles(url: &str, load: (On, usize), prefix: &str, work: Work) -> Vec<Entrant> {
-    let ours = RedisPool::from(ours(Redis::from_url(url).unwrap().prefix(prefix), Pings::AsByDefault));
+    let ours =
+        RedisPool::from(ours(Redis::from_url(url).unwrap().prefix(prefix), Pings::AsByDefault));
     let mut config = ConnectionManagerConfig::new();
     if matches!(load.0, On::AsyncStd | On::Smol) {
         // Its timer would panic outside tokio.
@@ -85,9 +101,15 @@ fn on_handles(url: &str, load: (On, usize), prefix: &str, work: Work) -> Vec<Ent
         entrant!("ConnectionManager", load, manager, |mut manager, _| work.on(&mut manager).await),
     ];
     if matches!((work, load.0), (Work::Get, On::Tokio | On::CurrentThread)) {
-        let fred = fred::types::Builder::from_config(fred::types::config::Config::from_url(url).unwrap()).build().unwrap();
+        let fred =
+            fred::types::Builder::from_config(fred::types::config::Config::from_url(url).unwrap())
+                .build()
+                .unwrap();
         load.0.home().block_on(fred.init()).unwrap();
-        field.push(entrant!("fred", load, fred, |fred, _| assert_eq!(fred.get::<String, _>("k").await.unwrap(), VALUE)));
+        field.push(entrant!("fred", load, fred, |fred, _| assert_eq!(
+            fred.get::<String, _>("k").await.unwrap(),
+            VALUE
+        )));
     }
     field
 }
@@ -96,7 +118,9 @@ pub fn run(bench: &mut Bench) {
     let server = LazyCell::new(|| {
         let server = RedisServer::start();
         let mut connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
-        let () = connection.mset(&[("k", VALUE), ("app:k", VALUE), ("large", &"x".repeat(LARGE))]).unwrap();
+        let () = connection
+            .mset(&[("k", VALUE), ("app:k", VALUE), ("large", &"x".repeat(LARGE))])
+            .unwrap();
         server
     });
     let leases = |load, pings, work| through_leases(&server.url(), load, pings, work);
@@ -104,30 +128,54 @@ pub fn run(bench: &mut Bench) {
 
     bench.section("Redis");
     for (tasks, target) in [(1, 1.8), (16, 2.2), (256, 2.2)] {
-        bench.row(&format!("`GET` on a lease, tasks: {tasks}"), Some(target), || leases((On::Tokio, tasks), Pings::AsByDefault, Work::Get));
+        bench.row(&format!("`GET` on a lease, tasks: {tasks}"), Some(target), || {
+            leases((On::Tokio, tasks), Pings::AsByDefault, Work::Get)
+        });
     }
     for (tasks, target) in [(1, 1.0), (16, 1.0), (256, 1.5)] {
-        bench.row(&format!("`GET` on `RedisPool`, tasks: {tasks}"), Some(target), || handles((On::Tokio, tasks), "", Work::Get));
+        bench.row(&format!("`GET` on `RedisPool`, tasks: {tasks}"), Some(target), || {
+            handles((On::Tokio, tasks), "", Work::Get)
+        });
     }
 
     bench.section("Redis, like for like");
     for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
         for tasks in [1, 16, 256] {
-            bench.row(&format!("{name} pings, tasks: {tasks}"), Some(1.0), || leases((On::Tokio, tasks), pings, Work::Get));
+            bench.row(&format!("{name} pings, tasks: {tasks}"), Some(1.0), || {
+                leases((On::Tokio, tasks), pings, Work::Get)
+            });
         }
     }
 
     bench.section("Redis, other work");
-    bench.row("`RedisPool` with a prefix, tasks: 256", None, || handles((On::Tokio, 256), "app:", Work::Get));
-    for (name, work) in [("pipeline of 100", Work::Pipeline), ("`GET` of 1 MB", Work::GetLarge), ("`SET` of 1 MB", Work::SetLarge)] {
-        bench.row(&format!("{name} on a lease, tasks: 4"), None, || leases((On::Tokio, 4), Pings::AsByDefault, work));
-        bench.row(&format!("{name} on `RedisPool`, tasks: 4"), None, || handles((On::Tokio, 4), "", work));
+    bench.row("`RedisPool` with a prefix, tasks: 256", None, || {
+        handles((On::Tokio, 256), "app:", Work::Get)
+    });
+    for (name, work) in [
+        ("pipeline of 100", Work::Pipeline),
+        ("`GET` of 1 MB", Work::GetLarge),
+        ("`SET` of 1 MB", Work::SetLarge),
+    ] {
+        bench.row(&format!("{name} on a lease, tasks: 4"), None, || {
+            leases((On::Tokio, 4), Pings::AsByDefault, work)
+        });
+        bench.row(&format!("{name} on `RedisPool`, tasks: 4"), None, || {
+            handles((On::Tokio, 4), "", work)
+        });
     }
     for tasks in [1, 256] {
         let load = (On::CurrentThread, tasks);
-        bench.row(&format!("current-thread tokio, lease, tasks: {tasks}"), None, || leases(load, Pings::AsByDefault, Work::Get));
-        for (name, on) in [("current-thread tokio", On::CurrentThread), ("async-std", On::AsyncStd), ("smol", On::Smol)] {
-            bench.row(&format!("{name}, `RedisPool`, tasks: {tasks}"), None, || handles((on, tasks), "", Work::Get));
+        bench.row(&format!("current-thread tokio, lease, tasks: {tasks}"), None, || {
+            leases(load, Pings::AsByDefault, Work::Get)
+        });
+        for (name, on) in [
+            ("current-thread tokio", On::CurrentThread),
+            ("async-std", On::AsyncStd),
+            ("smol", On::Smol),
+        ] {
+            bench.row(&format!("{name}, `RedisPool`, tasks: {tasks}"), None, || {
+                handles((on, tasks), "", Work::Get)
+            });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The fast path: each thread keeps its last returned item in a cell, and takes it back from
 //! there without the lock. The state machine believes such an item leased.
 //!
-//! The gate holds the era whose items may pass, or [`SHUT`]. It changes only under the pool's
+//! The gate holds the era, and whether its items may pass. It changes only under the pool's
 //! lock, and whoever changes an open gate then empties every cell. A returner swaps its item in
 //! and then reads the gate again. Both swap the same cell, so either the sweeper finds the
 //! item, or the returner sees the changed gate and takes it back. No item can therefore hide
@@ -15,7 +15,8 @@ use crate::state::{Entry, Era};
 use crate::sync::{AtomicCell, AtomicU64, thread_number};
 use crate::time::Time;
 
-const SHUT: u64 = u64::MAX;
+/// The gate's top bit. The rest is the era.
+const SHUT: u64 = 1 << 63;
 
 /// Threads beyond this share cells, which is safe. More would slow each sweep.
 const CELLS: usize = if cfg!(test) { 2 } else { 16 };
@@ -44,29 +45,35 @@ impl<T> Cells<T> {
         }
     }
 
-    /// Keeps a clean item. What comes back, this one or others, is for the state machine.
+    /// Keeps a clean item. What it cannot keep, this one or others, goes to `pass_on`.
     #[inline]
-    pub(crate) fn put(&self, entry: Box<Entry<T>>) -> [Option<Box<Entry<T>>>; 2] {
+    pub(crate) fn put(&self, entry: Box<Entry<T>>, pass_on: impl Fn(Box<Entry<T>>)) {
         let era = entry.era;
         if !self.admits(era) || entry.last_used >= entry.expires {
-            return [Some(entry), None];
+            return pass_on(entry);
         }
         let cell = self.own();
-        let displaced = cell.swap(Some(entry));
-        [displaced, if self.admits(era) { None } else { cell.swap(None) }]
+        if let Some(displaced) = cell.swap(Some(entry)) {
+            pass_on(displaced);
+        }
+        if !self.admits(era)
+            && let Some(too_late) = cell.swap(None)
+        {
+            pass_on(too_late);
+        }
     }
 
     /// Shuts the gate and yields what the cells hold. Call under the pool's lock.
     pub(crate) fn sweep(&self) -> impl Iterator<Item = Box<Entry<T>>> {
         let cells = if self.is_open() { &self.cells[..] } else { &[] };
-        self.set_gate(None);
+        self.set_gate((self.era(), false));
         cells.iter().filter_map(|cell| cell.swap(None))
     }
 
     /// Call under the pool's lock, after [`sweep`](Self::sweep) unless it only opens the gate.
     #[inline]
-    pub(crate) fn set_gate(&self, era: Option<Era>) {
-        let gate = era.map_or(SHUT, |era| era.0);
+    pub(crate) fn set_gate(&self, (era, is_open): (Era, bool)) {
+        let gate = if is_open { era.0 } else { era.0 | SHUT };
         // A needless store would take the line from every other core.
         if self.gate.load(Relaxed) != gate {
             self.gate.store(gate, Relaxed);
@@ -74,8 +81,13 @@ impl<T> Cells<T> {
     }
 
     #[inline]
+    pub(crate) fn era(&self) -> Era {
+        Era(self.gate.load(Relaxed) & !SHUT)
+    }
+
+    #[inline]
     fn is_open(&self) -> bool {
-        self.gate.load(Relaxed) != SHUT
+        self.gate.load(Relaxed) & SHUT == 0
     }
 
     #[inline]

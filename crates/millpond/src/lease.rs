@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 
 use crate::meter::Stopwatch;
-use crate::shared::{Shared, Stocked};
+use crate::shared::Stocked;
 use crate::state::Verdict;
 use crate::time::Time;
 use crate::{CloseReason, Condition, Resource};
@@ -78,12 +77,9 @@ impl<R: Resource> Lease<R> {
         tracing::trace!(pool = pool.settings.name, slot = entry.slot, ?verdict, "return");
 
         if verdict != Verdict::Keep {
-            return return_unfit(&pool, entry, verdict);
+            return pool.take_back(entry, verdict);
         }
-        match pool.cells.put(entry) {
-            [None, None] => {}
-            entries => return_clean(&pool, entries, now),
-        }
+        pool.cells.put(entry, |unkept| pool.pass_on(unkept, now));
     }
 }
 
@@ -92,20 +88,6 @@ pub(crate) enum Ending {
     /// The item is in this condition, or in a worse one if the resource says so.
     Return(Condition),
     Close(CloseReason),
-}
-
-#[inline(never)]
-fn return_clean<R: Resource>(pool: &Arc<Shared<R>>, entries: [Option<Stocked<R>>; 2], now: Time) {
-    pool.transition(now, |state| {
-        for entry in entries.into_iter().flatten() {
-            state.take_back(entry, Verdict::Keep);
-        }
-    });
-}
-
-#[inline(never)]
-fn return_unfit<R: Resource>(pool: &Arc<Shared<R>>, entry: Stocked<R>, verdict: Verdict) {
-    pool.update(|state| state.take_back(entry, verdict));
 }
 
 impl<R: Resource> Drop for Lease<R> {

@@ -176,7 +176,7 @@ fn close_against_return() {
     model(1, |model| {
         let held = model.lease();
         let returner = start(|| drop(held));
-        drop(model.pool.close().now_or_never());
+        model.pool.close().now_or_never();
         returner.join().unwrap();
         assert_eq!((model.census.live.load(SeqCst), model.pool.stats().size), (0, 0));
     });
@@ -186,7 +186,7 @@ fn close_against_return() {
 fn close_against_create() {
     model(1, |model| {
         let (waiter, creator) = model.waiter_with_slow_create();
-        drop(model.pool.close().now_or_never());
+        model.pool.close().now_or_never();
         assert_eq!(block_on(waiter).unwrap_err().kind(), ErrorKind::Closed);
         creator.join().unwrap();
         assert_eq!((model.census.live.load(SeqCst), model.pool.stats().size), (0, 0));

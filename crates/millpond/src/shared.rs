@@ -7,6 +7,7 @@ use crossbeam_utils::CachePadded;
 use event_listener::Event;
 use futures::future::BoxFuture;
 
+use crate::acquire::Reply;
 use crate::cells::Cells;
 use crate::driver::Timer;
 use crate::meter::Meter;
@@ -23,7 +24,7 @@ pub(crate) struct Shared<R: Resource> {
     /// As built. The current `max_size` is in the state.
     pub(crate) settings: Settings,
     pub(crate) cells: Cells<Stock<R>>,
-    state: CachePadded<Mutex<State<Stock<R>>>>,
+    state: CachePadded<Mutex<PoolState<R>>>,
     /// Wakes warm-ups and drains.
     pub(crate) progress: Event,
     /// Wakes the upkeep task, which holds no strong reference to the pool.
@@ -40,6 +41,8 @@ pub(crate) struct Stock<R: Resource> {
     pub(crate) home: Arc<CachePadded<Arc<Shared<R>>>>,
     pub(crate) timer: Timer,
 }
+
+type PoolState<R> = State<Stock<R>, Reply<R>>;
 
 pub(crate) type Stocked<R> = Box<Entry<Stock<R>>>;
 
@@ -65,7 +68,7 @@ impl<R: Resource> Shared<R> {
     }
 
     /// Runs a transition that sees every item, those in the cells too.
-    pub(crate) fn update<O>(self: &Arc<Self>, change: impl FnOnce(&mut State<Stock<R>>) -> O) -> O {
+    pub(crate) fn update<O>(self: &Arc<Self>, change: impl FnOnce(&mut PoolState<R>) -> O) -> O {
         self.transition(Time::now(), |state| {
             self.sweep(state);
             change(state)
@@ -73,44 +76,60 @@ impl<R: Resource> Shared<R> {
     }
 
     /// Runs a transition, and then its effects off the lock. `change` must call `sweep` first,
-    /// unless all it does is to read, lend an idle item or take back a clean one.
+    /// unless all it does is to read, leave the queue, lend an idle item or take back a clean one.
     #[inline]
     pub(crate) fn transition<O>(
         self: &Arc<Self>,
         now: Time,
-        change: impl FnOnce(&mut State<Stock<R>>) -> O,
+        change: impl FnOnce(&mut PoolState<R>) -> O,
     ) -> O {
         let mut state = self.state.lock().expect("no user code runs under the pool's lock");
         state.begin(now);
         let output = change(&mut state);
         self.cells.set_gate(state.gate());
-        let Effects { wake, rearm, more } = state.finish();
+        let effects = state.finish();
         drop(state);
-
-        if let Some(waker) = wake {
-            waker.wake();
-        }
-        if rearm {
-            self.rearm.notify(1);
-        }
-        if !more.is_empty() {
-            self.apply(more);
+        if let Some(effects) = effects {
+            self.apply(effects);
         }
         output
     }
 
+    /// Takes back a clean item that no cell could keep.
+    #[inline(never)]
+    pub(crate) fn pass_on(self: &Arc<Self>, entry: Stocked<R>, now: Time) {
+        let hand_off = self.transition(now, |state| match state.heir_of(&entry) {
+            Some(heir) => Some((heir, entry)),
+            None => {
+                state.take_back(entry, Verdict::Keep);
+                None
+            }
+        });
+        if let Some((heir, entry)) = hand_off {
+            heir.send(Ok(entry));
+        }
+    }
+
+    #[cold]
+    pub(crate) fn take_back(self: &Arc<Self>, entry: Stocked<R>, verdict: Verdict) {
+        self.update(|state| state.take_back(entry, verdict));
+    }
+
     #[inline]
-    pub(crate) fn sweep(&self, state: &mut State<Stock<R>>) {
+    pub(crate) fn sweep(&self, state: &mut PoolState<R>) {
         for entry in self.cells.sweep() {
             state.take_back(entry, Verdict::Keep);
         }
     }
 
     #[inline(never)]
-    fn apply(self: &Arc<Self>, effects: Vec<Effect<Stock<R>>>) {
-        for effect in effects {
+    fn apply(self: &Arc<Self>, effects: Effects<Stock<R>, Reply<R>>) {
+        if effects.rearm {
+            self.rearm.notify(1);
+        }
+        for effect in effects.list {
             match effect {
-                Effect::Wake(waker) => waker.wake(),
+                Effect::Answer(reply, answer) => reply.send(answer),
                 Effect::Run(job) => jobs::start(self, job),
                 Effect::Announce => _ = self.progress.notify(usize::MAX),
                 Effect::Forget(cause) => drop(cause),

@@ -42,7 +42,7 @@ pub struct Stats {
     pub refused: u64,
     /// Callers who joined the queue.
     pub waits: u64,
-    /// The time spent in the queue by those who have left it, served or not.
+    /// The time that all callers together have spent in the queue, served or not.
     #[cfg_attr(feature = "serde", serde(serialize_with = "seconds"))]
     pub time_waited: Duration,
 }

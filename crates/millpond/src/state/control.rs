@@ -16,7 +16,7 @@ pub(crate) enum Warmth {
     },
 }
 
-impl<T> State<T> {
+impl<T, Reply> State<T, Reply> {
     pub(crate) fn start(&mut self) {
         self.stir();
         self.balance();
@@ -77,15 +77,6 @@ impl<T> State<T> {
     pub(crate) fn close(&mut self) {
         self.closed = true;
         self.fail_waiters(ErrorKind::Closed, false);
-        // A waiter that is never polled again must not hold up the drain.
-        let error = self.refusal(ErrorKind::Closed);
-        let uncollected: Vec<_> = (self.queue.answers_mut())
-            .filter(|answer| answer.is_ok())
-            .flat_map(|answer| std::mem::replace(answer, Err(error.clone())))
-            .collect();
-        for entry in uncollected {
-            self.start_close(entry, CloseReason::PoolClosed);
-        }
         self.retire(CloseReason::PoolClosed, |_| true);
         self.announce();
     }

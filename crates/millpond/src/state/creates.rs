@@ -23,7 +23,7 @@ pub(super) struct Outage {
     pub(super) permanent: bool,
 }
 
-impl<T> State<T> {
+impl<T, Reply> State<T, Reply> {
     pub(super) fn start_creates(&mut self) {
         let creating = self.slots.count(SlotState::Creating);
         let expected = self.slots.prompt_checks() + self.slots.prompt_creates();
@@ -46,7 +46,7 @@ impl<T> State<T> {
         }
         for _ in 0..wanted {
             let Some(slot) = self.slots.reserve(self.now) else { break };
-            self.effects.more.push(Effect::Run(Job::Create { slot }));
+            self.effects.list.push(Effect::Run(Job::Create { slot }));
         }
     }
 

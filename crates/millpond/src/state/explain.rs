@@ -12,7 +12,7 @@ const HOLDERS_NAMED: usize = 5;
 /// An older backend error would mislead as the source of a new failure.
 const CAUSE_RELEVANT_FOR: Duration = Duration::from_secs(60);
 
-impl<T> State<T> {
+impl<T, Reply> State<T, Reply> {
     pub(crate) fn stats(&self) -> Stats {
         let count = |state| self.slots.count(state);
         Stats {
@@ -24,7 +24,7 @@ impl<T> State<T> {
             checking: count(SlotState::Pinging) + count(SlotState::Resetting),
             closing: count(SlotState::Closing),
             waiting: self.queue.len(),
-            time_waited: self.queue.time_waited(),
+            waits: self.queue.joins(),
             ..self.counters.clone()
         }
     }
@@ -38,7 +38,7 @@ impl<T> State<T> {
             holder: slot.card.holder(self.now),
         });
         let queue =
-            self.queue.iter().map(|(_, waiter)| Holder::at(waiter.caller, self.now - waiter.since));
+            self.queue.iter().map(|waiter| Holder::at(waiter.caller, self.now - waiter.since));
         let report = Report {
             name: self.settings.name.clone(),
             stats: self.stats(),
@@ -51,7 +51,7 @@ impl<T> State<T> {
 
     pub(super) fn note_error(&mut self, cause: Cause) {
         let earlier = self.last_error.replace((self.now, cause));
-        self.effects.more.extend(earlier.map(|(_, cause)| Effect::Forget(cause)));
+        self.effects.list.extend(earlier.map(|(_, cause)| Effect::Forget(cause)));
     }
 
     /// What keeps the waiters from being served.

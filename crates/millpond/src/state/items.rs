@@ -25,7 +25,18 @@ impl From<Condition> for Verdict {
     }
 }
 
-impl<T> State<T> {
+impl<T, Reply> State<T, Reply> {
+    /// The waiter to pass a clean item to, if that is all that `take_back` would do.
+    #[inline]
+    pub(crate) fn heir_of(&mut self, entry: &Entry<T>) -> Option<Reply> {
+        // Being fresh rules out being retired, since retiring starts a new era.
+        if self.stirred && self.is_fresh(entry) && !self.is_oversize() {
+            self.queue.pop()
+        } else {
+            None
+        }
+    }
+
     pub(crate) fn take_back(&mut self, entry: Box<Entry<T>>, verdict: Verdict) {
         self.stir();
         match (verdict, self.reason_to_retire(&entry)) {
@@ -33,7 +44,7 @@ impl<T> State<T> {
             (_, Some(reason)) => self.start_close(entry, reason),
             (Verdict::Reset, None) => {
                 self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
-                self.effects.more.push(Effect::Run(Job::Reset(entry)));
+                self.effects.list.push(Effect::Run(Job::Reset(entry)));
             }
             (Verdict::Keep, None) if self.is_fresh(&entry) => self.place(entry),
             (Verdict::Keep, None) => self.shelve(entry),
@@ -93,9 +104,9 @@ impl<T> State<T> {
 
     /// Gives a verified item to the oldest waiter, or else leaves it idle.
     pub(super) fn place(&mut self, entry: Box<Entry<T>>) {
-        let Some(oldest) = self.queue.head() else { return self.shelve(entry) };
+        let Some(oldest) = self.queue.pop() else { return self.shelve(entry) };
         self.slots.set_state(entry.slot, SlotState::Leased, self.now);
-        self.answer(oldest, Ok(entry));
+        self.effects.list.push(Effect::Answer(oldest, Ok(entry)));
     }
 
     fn shelve(&mut self, entry: Box<Entry<T>>) {
@@ -143,12 +154,12 @@ impl<T> State<T> {
 
     pub(super) fn start_ping(&mut self, entry: Box<Entry<T>>) {
         self.slots.set_state(entry.slot, SlotState::Pinging, self.now);
-        self.effects.more.push(Effect::Run(Job::Ping(entry)));
+        self.effects.list.push(Effect::Run(Job::Ping(entry)));
     }
 
     pub(super) fn start_close(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {
         self.slots.set_state(entry.slot, SlotState::Closing, self.now);
         self.counters.closed.count(reason);
-        self.effects.more.push(Effect::Run(Job::Close(entry, reason)));
+        self.effects.list.push(Effect::Run(Job::Close(entry, reason)));
     }
 }

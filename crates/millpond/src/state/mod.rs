@@ -23,13 +23,11 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
 
 pub(crate) use callers::{Patience, Progress, Request};
 pub(crate) use control::Warmth;
 pub(crate) use creates::Failure;
 pub(crate) use items::Verdict;
-pub(crate) use queue::Ticket;
 pub(crate) use slots::Origin;
 
 use crate::error::Cause;
@@ -40,10 +38,12 @@ use creates::Outage;
 use queue::Queue;
 use slots::Slots;
 
-pub(crate) struct State<T> {
+/// `T` is an item, and `Reply` the way to a waiter.
+#[repr(C)] // While callers take turns only the queue is written, and it lies next to the lock.
+pub(crate) struct State<T, Reply> {
+    queue: Queue<Reply>,
     now: Time,
-    effects: Effects<T>,
-    queue: Queue<Result<Box<Entry<T>>, Error>>,
+    effects: Effects<T, Reply>,
     idle: VecDeque<Box<Entry<T>>>,
     slots: Slots,
     era: Era,
@@ -87,23 +87,21 @@ impl<T> Entry<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Era(pub(crate) u64);
 
-/// What to do once the lock is released. Lending and returning need only the first two fields,
-/// and so allocate nothing.
-pub(crate) struct Effects<T> {
-    pub(crate) wake: Option<Waker>,
-    /// The timer is needed earlier than it was set for.
+/// What to do once the lock is released.
+pub(crate) struct Effects<T, Reply> {
+    /// The timer is needed earlier than it was set for. Not in the list, which would allocate.
     pub(crate) rearm: bool,
-    pub(crate) more: Vec<Effect<T>>,
+    pub(crate) list: Vec<Effect<T, Reply>>,
 }
 
-impl<T> Default for Effects<T> {
+impl<T, Reply> Default for Effects<T, Reply> {
     fn default() -> Self {
-        Self { wake: None, rearm: false, more: Vec::new() }
+        Self { rearm: false, list: Vec::new() }
     }
 }
 
-pub(crate) enum Effect<T> {
-    Wake(Waker),
+pub(crate) enum Effect<T, Reply> {
+    Answer(Reply, Result<Box<Entry<T>>, Error>),
     Run(Job<T>),
     /// A warm-up or a drain has moved on.
     Announce,
@@ -120,7 +118,7 @@ pub(crate) enum Job<T> {
     Close(Box<Entry<T>>, CloseReason),
 }
 
-impl<T> State<T> {
+impl<T, Reply> State<T, Reply> {
     pub(crate) fn new(settings: Settings, rng: fastrand::Rng) -> Self {
         Self {
             now: Time(0),
@@ -145,31 +143,40 @@ impl<T> State<T> {
     /// Starts a transition. Threads read the clock before they lock, so `now` may be behind.
     #[inline]
     pub(crate) fn begin(&mut self, now: Time) {
-        self.now = self.now.max(now);
+        if now > self.now {
+            let waiters = u32::try_from(self.queue.len()).unwrap_or(u32::MAX);
+            let waited = (now - self.now).saturating_mul(waiters);
+            self.counters.time_waited = self.counters.time_waited.saturating_add(waited);
+            self.now = now;
+        }
     }
 
     /// Ends a transition.
     #[inline]
-    pub(crate) fn finish(&mut self) -> Effects<T> {
+    pub(crate) fn finish(&mut self) -> Option<Effects<T, Reply>> {
         debug_assert_eq!(self.idle.len(), self.slots.count(SlotState::Idle));
         debug_assert!(self.idle.is_empty() || self.queue.len() <= self.slots.prompt_checks());
         debug_assert!(!self.closed || (self.queue.is_empty() && self.idle.is_empty()));
-        std::mem::take(&mut self.effects)
+        (self.effects.rearm || !self.effects.list.is_empty())
+            .then(|| std::mem::take(&mut self.effects))
     }
 
-    /// The era whose items may bypass the state machine, if any may. The survey that `stirred`
+    /// The era, and whether its items may bypass the state machine. The survey that `stirred`
     /// promises is what finds them again.
     #[inline]
-    pub(crate) fn gate(&self) -> Option<Era> {
-        let open = self.queue.is_empty() && self.stirred && !self.closed && !self.is_oversize();
-        open.then_some(self.era)
+    pub(crate) fn gate(&self) -> (Era, bool) {
+        (self.era, self.queue.is_empty() && self.stirred && !self.closed && !self.is_oversize())
     }
 
     /// Finds an item for each waiter that cannot count on one yet, and refills to `min_size`.
+    #[inline]
     fn balance(&mut self) {
-        if self.closed || (self.idle.is_empty() && self.slots.len() >= self.slots.max()) {
-            return;
+        if !self.closed && (!self.idle.is_empty() || self.slots.len() < self.slots.max()) {
+            self.supply();
         }
+    }
+
+    fn supply(&mut self) {
         self.slots.write_off_slow_calls(self.now);
         // Creates do not count here: a ping is far quicker.
         while self.queue.len() > self.slots.prompt_checks()
@@ -197,14 +204,6 @@ impl<T> State<T> {
         self.slots.live() > self.slots.max()
     }
 
-    fn answer(&mut self, key: usize, answer: Result<Box<Entry<T>>, Error>) {
-        let waker = self.queue.answer(key, answer, self.now);
-        match self.effects.wake {
-            None => self.effects.wake = Some(waker),
-            Some(_) => self.effects.more.push(Effect::Wake(waker)),
-        }
-    }
-
     fn wake_by(&mut self, deadline: Time) {
         if deadline < self.alarm {
             self.alarm = deadline;
@@ -214,7 +213,7 @@ impl<T> State<T> {
 
     fn announce(&mut self) {
         if self.closed || self.warming > 0 {
-            self.effects.more.push(Effect::Announce);
+            self.effects.list.push(Effect::Announce);
         }
     }
 }

@@ -1,197 +1,155 @@
-//! The waiters, oldest first: a list threaded through a slab, so that joining, leaving from any
-//! position and being served take constant time and no allocation.
+//! The waiters, oldest first, in a ring sorted by rank. Serving and joining touch only its two
+//! ends, which matters because every core writes here.
 //!
-//! Most waiters leave long before their deadline, so they join the deadline index only when the
-//! timer next fires. Those not yet indexed are always a suffix of the list.
+//! A waiter that leaves from the middle becomes a gap, and gaps are swept out once they are the
+//! great majority. Most waiters leave long before their deadline, so they join the deadline index
+//! only when the timer next fires.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::panic::Location;
-use std::task::Waker;
-use std::time::Duration;
-
-use slab::Slab;
 
 use crate::time::Time;
 
-pub(crate) struct Queue<Answer> {
-    nodes: Slab<Node<Answer>>,
-    head: Option<usize>,
-    tail: Option<usize>,
-    first_unindexed: Option<usize>,
-    deadlines: BTreeSet<(Time, usize)>,
+/// The order of arrival. Those below 1 found the queue empty, and join it only later.
+pub(crate) type Rank = i64;
+
+#[repr(C)] // The first three fields share a cache line with the lock.
+pub(super) struct Queue<Reply> {
+    ring: VecDeque<Place<Reply>>,
     len: usize,
-    time_waited: Duration,
+    last_rank: Rank,
+    first_rank: Rank,
+    /// Waiters up to this rank are in `deadlines`.
+    indexed: Rank,
+    deadlines: BTreeSet<(Time, Rank)>,
 }
 
-/// A caller's claim on its node, from joining until it collects its answer or leaves.
-#[derive(Debug)]
-pub(crate) struct Ticket(usize);
+struct Place<Reply> {
+    waiter: Waiter,
+    /// `None` for a gap. There is never one at either end.
+    reply: Option<Reply>,
+}
 
 /// What the queue knows of a caller.
 #[derive(Clone, Copy)]
-pub(crate) struct Waiter {
-    pub(crate) caller: &'static Location<'static>,
-    /// Its place in the order of arrival.
-    pub(crate) rank: u64,
-    pub(crate) since: Time,
-    pub(crate) deadline: Time,
-    /// The timeout that it passed, if any.
-    pub(crate) own_timeout: Option<Duration>,
+pub(super) struct Waiter {
+    pub(super) rank: Rank,
+    pub(super) caller: &'static Location<'static>,
+    pub(super) since: Time,
+    pub(super) deadline: Time,
+    pub(super) has_own_timeout: bool,
 }
 
-enum Node<Answer> {
-    Waiting(Link),
-    Answered(Answer),
-}
+/// A ring that has grown past this is given back once it is empty.
+const KEPT_CAPACITY: usize = 4096;
 
-struct Link {
-    waiter: Waiter,
-    waker: Waker,
-    indexed: bool,
-    prev: Option<usize>,
-    next: Option<usize>,
-}
-
-impl<Answer> Queue<Answer> {
-    pub(crate) fn new() -> Self {
+impl<Reply> Queue<Reply> {
+    pub(super) fn new() -> Self {
         Self {
-            nodes: Slab::new(),
-            head: None,
-            tail: None,
-            first_unindexed: None,
-            deadlines: BTreeSet::new(),
+            ring: VecDeque::new(),
             len: 0,
-            time_waited: Duration::ZERO,
+            last_rank: 0,
+            first_rank: 1,
+            indexed: 0,
+            deadlines: BTreeSet::new(),
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    pub(crate) fn time_waited(&self) -> Duration {
-        self.time_waited
+    /// How many callers have ever joined at the back.
+    pub(super) fn joins(&self) -> u64 {
+        self.last_rank.unsigned_abs()
     }
 
-    pub(crate) fn head(&self) -> Option<usize> {
-        self.head
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Waiter> {
+        self.ring.iter().filter(|place| place.reply.is_some()).map(|place| &place.waiter)
     }
 
-    /// The waiters and their keys, oldest first.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &Waiter)> {
-        std::iter::successors(self.head, |&key| self.link(key).next)
-            .map(|key| (key, &self.link(key).waiter))
+    pub(super) fn rank_behind_all(&mut self) -> Rank {
+        self.last_rank += 1;
+        self.last_rank
     }
 
-    pub(crate) fn join(&mut self, waiter: Waiter, waker: Waker) -> Ticket {
-        let key = self.insert(Link { waiter, waker, indexed: false, prev: self.tail, next: None });
-        self.first_unindexed.get_or_insert(key);
-        Ticket(key)
+    pub(super) fn rank_ahead_of_all(&mut self) -> Rank {
+        self.first_rank -= 1;
+        self.first_rank
     }
 
-    /// Puts back a waiter whose item turned out unfit, ahead of all who came after it.
-    pub(crate) fn rejoin(&mut self, waiter: Waiter, waker: Waker) -> Ticket {
-        // Only others who rejoined can be older, so the walk is short and stays among the indexed.
-        let older = self.iter().take_while(|(_, other)| other.rank <= waiter.rank);
-        let prev = older.last().map(|(key, _)| key);
-        let next = prev.map_or(self.head, |prev| self.link(prev).next);
-        let key = self.insert(Link { waiter, waker, indexed: true, prev, next });
-        self.deadlines.insert((waiter.deadline, key));
-        Ticket(key)
-    }
-
-    /// Takes a waiter off the list, and keeps its answer until it collects it.
-    pub(crate) fn answer(&mut self, key: usize, answer: Answer, now: Time) -> Waker {
-        match std::mem::replace(&mut self.nodes[key], Node::Answered(answer)) {
-            Node::Waiting(link) => self.unlink(key, link, now),
-            Node::Answered(_) => unreachable!("a waiter is answered once"),
+    #[inline]
+    pub(super) fn join(&mut self, waiter: Waiter, reply: Reply) {
+        let place = Place { waiter, reply: Some(reply) };
+        if waiter.rank == self.last_rank {
+            self.ring.push_back(place);
+        } else {
+            self.ring.insert(self.position(waiter.rank), place);
         }
-    }
-
-    /// The ticket's waker, unless it has been answered.
-    pub(crate) fn waker_mut(&mut self, ticket: &Ticket) -> Option<&mut Waker> {
-        match &mut self.nodes[ticket.0] {
-            Node::Waiting(link) => Some(&mut link.waker),
-            Node::Answered(_) => None,
+        if waiter.rank <= self.indexed {
+            self.deadlines.insert((waiter.deadline, waiter.rank));
         }
-    }
-
-    /// Ends a ticket, with its answer or else its waker.
-    pub(crate) fn leave(&mut self, Ticket(key): Ticket, now: Time) -> Result<Answer, Waker> {
-        let left = match self.nodes.remove(key) {
-            Node::Answered(answer) => Ok(answer),
-            Node::Waiting(link) => Err(self.unlink(key, link, now)),
-        };
-        // Or one burst of waiters would cost its memory for good.
-        if self.nodes.is_empty() && self.nodes.capacity() > 4096 {
-            self.nodes = Slab::new();
-        }
-        left
-    }
-
-    /// The answers that have not been collected yet.
-    pub(crate) fn answers_mut(&mut self) -> impl Iterator<Item = &mut Answer> {
-        self.nodes.iter_mut().filter_map(|(_, node)| match node {
-            Node::Answered(answer) => Some(answer),
-            Node::Waiting(_) => None,
-        })
-    }
-
-    /// The waiter whose deadline comes first, and its key.
-    pub(crate) fn most_urgent(&mut self) -> Option<(usize, Waiter)> {
-        while let Some(key) = self.first_unindexed {
-            let link = self.link_mut(key);
-            link.indexed = true;
-            let (deadline, next) = (link.waiter.deadline, link.next);
-            self.deadlines.insert((deadline, key));
-            self.first_unindexed = next;
-        }
-        self.deadlines.first().map(|&(_, key)| (key, self.link(key).waiter))
-    }
-
-    fn insert(&mut self, link: Link) -> usize {
-        let (prev, next) = (link.prev, link.next);
-        let key = self.nodes.insert(Node::Waiting(link));
-        self.connect(prev, Some(key));
-        self.connect(Some(key), next);
         self.len += 1;
-        key
     }
 
-    fn unlink(&mut self, key: usize, link: Link, now: Time) -> Waker {
-        self.connect(link.prev, link.next);
-        if link.indexed {
-            self.deadlines.remove(&(link.waiter.deadline, key));
-        } else if self.first_unindexed == Some(key) {
-            self.first_unindexed = link.next;
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Reply> {
+        let Place { waiter, reply } = self.ring.pop_front()?;
+        self.forget(waiter);
+        reply
+    }
+
+    /// Takes a waiter out, unless it has been served.
+    pub(super) fn remove(&mut self, rank: Rank) -> Option<Reply> {
+        let position = self.position(rank);
+        let place = self.ring.get_mut(position).filter(|place| place.waiter.rank == rank)?;
+        let (waiter, reply) = (place.waiter, place.reply.take()?);
+        self.forget(waiter);
+        Some(reply)
+    }
+
+    /// The deadline that comes first, and whose it is.
+    pub(super) fn most_urgent(&mut self) -> Option<(Time, Rank)> {
+        let unindexed = self.ring.iter().rev().take_while(|place| place.waiter.rank > self.indexed);
+        let waiters = unindexed.filter(|place| place.reply.is_some()).map(|place| place.waiter);
+        self.deadlines.extend(waiters.map(|waiter| (waiter.deadline, waiter.rank)));
+        self.indexed = self.last_rank;
+        self.deadlines.first().copied()
+    }
+
+    /// Where a rank is, or belongs.
+    fn position(&self, rank: Rank) -> usize {
+        // Ranks are consecutive unless gaps have been swept out.
+        let guess = self.ring.front().map_or(0, |front| rank.abs_diff(front.waiter.rank) as usize);
+        match self.ring.get(guess) {
+            Some(place) if place.waiter.rank == rank => guess,
+            _ => self.ring.partition_point(|place| place.waiter.rank < rank),
         }
+    }
+
+    #[inline]
+    fn forget(&mut self, waiter: Waiter) {
         self.len -= 1;
-        self.time_waited += now - link.waiter.since;
-        link.waker
-    }
-
-    fn connect(&mut self, prev: Option<usize>, next: Option<usize>) {
-        match prev {
-            Some(prev) => self.link_mut(prev).next = next,
-            None => self.head = next,
+        if waiter.rank <= self.indexed {
+            self.deadlines.remove(&(waiter.deadline, waiter.rank));
         }
-        match next {
-            Some(next) => self.link_mut(next).prev = prev,
-            None => self.tail = prev,
+        if self.ring.len() > self.len {
+            self.close_gaps();
+        }
+        if self.len == 0 && self.ring.capacity() > KEPT_CAPACITY {
+            self.ring = VecDeque::new();
         }
     }
 
-    fn link(&self, key: usize) -> &Link {
-        let Node::Waiting(link) = &self.nodes[key] else { unreachable!("listed, so waiting") };
-        link
-    }
-
-    fn link_mut(&mut self, key: usize) -> &mut Link {
-        let Node::Waiting(link) = &mut self.nodes[key] else { unreachable!("listed, so waiting") };
-        link
+    fn close_gaps(&mut self) {
+        while self.ring.pop_front_if(|place| place.reply.is_none()).is_some() {}
+        while self.ring.pop_back_if(|place| place.reply.is_none()).is_some() {}
+        if self.ring.len() > 4 * self.len + KEPT_CAPACITY / 4 {
+            self.ring.retain(|place| place.reply.is_some());
+        }
     }
 }

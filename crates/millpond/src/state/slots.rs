@@ -81,19 +81,23 @@ impl Slots {
         }
     }
 
+    #[inline]
     pub(super) fn max(&self) -> usize {
         self.max
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.table.len()
     }
 
+    #[inline]
     pub(super) fn count(&self, state: SlotState) -> usize {
         self.counts[state as usize]
     }
 
     /// Items that have been made and are not closing.
+    #[inline]
     pub(super) fn live(&self) -> usize {
         self.len() - self.count(SlotState::Creating) - self.count(SlotState::Closing)
     }

@@ -16,7 +16,7 @@ const LONGEST_PERIOD: Duration = Duration::from_millis(250);
 /// The rest between surveys for each slot, which bounds their share of a core at any size.
 const REST_PER_SLOT: Duration = Duration::from_micros(20);
 
-impl<T> State<T> {
+impl<T, Reply> State<T, Reply> {
     /// Does what is due, and returns when to call again.
     pub(crate) fn tick(&mut self) -> Time {
         self.alarm = Time::NEVER;
@@ -80,7 +80,7 @@ impl<T> State<T> {
                     next = next.min(due);
                 } else {
                     slot.warned_of = Some(since);
-                    self.effects.more.extend(slot.card.holder(self.now).map(Effect::Warn));
+                    self.effects.list.extend(slot.card.holder(self.now).map(Effect::Warn));
                 }
             }
         }

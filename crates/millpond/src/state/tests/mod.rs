@@ -3,24 +3,26 @@
 mod properties;
 mod rules;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::panic::Location;
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Duration;
 
 use super::*;
 use crate::error::Unfinished;
 
-/// Plays the callers, the executor and the timer. Items are numbered as they are made.
+/// Plays the callers, the executor and the timer. Items and replies are numbered as they are made.
 struct World {
-    state: State<usize>,
+    state: State<usize, usize>,
     now: Time,
     alarm: Time,
     ticks: usize,
     made: usize,
     jobs: VecDeque<Job<usize>>,
-    waiters: Vec<(Ticket, Request)>,
+    replies: usize,
+    waiters: Vec<(usize, Request)>,
+    /// Sent, and not yet seen by their waiters.
+    answers: HashMap<usize, Result<Box<Entry<usize>>, Error>>,
     leases: Vec<Box<Entry<usize>>>,
     errors: Vec<Error>,
     warnings: usize,
@@ -41,7 +43,9 @@ impl World {
             ticks: 0,
             made: 0,
             jobs: VecDeque::new(),
+            replies: 0,
             waiters: Vec::new(),
+            answers: HashMap::new(),
             leases: Vec::new(),
             errors: Vec::new(),
             warnings: 0,
@@ -50,18 +54,21 @@ impl World {
         world
     }
 
-    fn run<O>(&mut self, change: impl FnOnce(&mut State<usize>) -> O) -> O {
+    fn run<O>(&mut self, change: impl FnOnce(&mut State<usize, usize>) -> O) -> O {
         self.state.begin(self.now);
         let output = change(&mut self.state);
-        let effects = self.state.finish();
+        let effects = self.state.finish().unwrap_or_default();
         if effects.rearm {
             self.alarm = self.state.alarm;
         }
-        for effect in effects.more {
+        for effect in effects.list {
             match effect {
                 Effect::Run(job) => self.jobs.push_back(job),
                 Effect::Warn(_) => self.warnings += 1,
-                Effect::Wake(_) | Effect::Announce | Effect::Forget(_) => {}
+                Effect::Answer(reply, answer) => {
+                    assert!(self.answers.insert(reply, answer).is_none())
+                }
+                Effect::Announce | Effect::Forget(_) => {}
             }
         }
         output
@@ -69,7 +76,8 @@ impl World {
 
     fn ask(&mut self, patience: Patience) {
         let mut request = Request::new(Location::caller(), patience);
-        let progress = self.run(|state| state.request(&mut request, Waker::noop()));
+        let reply = self.replies;
+        let progress = self.run(|state| state.request(&mut request, || reply));
         self.follow(progress, request);
     }
 
@@ -79,7 +87,10 @@ impl World {
 
     fn follow(&mut self, progress: Progress<usize>, request: Request) {
         match progress {
-            Progress::Queued(ticket) => self.waiters.push((ticket, request)),
+            Progress::Queued => {
+                self.waiters.push((self.replies, request));
+                self.replies += 1;
+            }
             Progress::Failed(error) => self.errors.push(error),
             Progress::Lent(entry) => {
                 assert!(self.now < entry.expires, "lent past its lifetime");
@@ -92,15 +103,36 @@ impl World {
     }
 
     fn poll_waiters(&mut self) {
-        for (ticket, mut request) in std::mem::take(&mut self.waiters) {
-            let waker = Waker::noop();
-            let progress = self.run(|state| {
-                let collected = state.collect(ticket, &request, waker, &mut None);
-                collected.unwrap_or_else(|item| {
-                    state.turn_down(item, Verdict::Keep, &mut request, waker)
-                })
-            });
-            self.follow(progress, request);
+        while let Some(index) =
+            self.waiters.iter().position(|(reply, _)| self.answers.contains_key(reply))
+        {
+            let (reply, request) = self.waiters.remove(index);
+            match self.answers.remove(&reply).unwrap() {
+                Ok(entry)
+                    if entry.era != self.state.era || request.finds_lapsed(&entry, self.now) =>
+                {
+                    self.turn_down(entry, Verdict::Keep, request);
+                }
+                answer => {
+                    self.follow(answer.map_or_else(Progress::Failed, Progress::Lent), request)
+                }
+            }
+        }
+    }
+
+    fn turn_down(&mut self, entry: Box<Entry<usize>>, verdict: Verdict, mut request: Request) {
+        let reply = self.replies;
+        let progress = self.run(|state| state.turn_down(entry, verdict, &mut request, || reply));
+        self.follow(progress, request);
+    }
+
+    fn cancel(&mut self, index: usize) {
+        let (reply, request) = self.waiters.remove(index);
+        let (unused, answer) =
+            (self.run(|state| state.give_up(&request)), self.answers.remove(&reply));
+        assert_eq!(unused, answer.is_none().then_some(reply));
+        if let Some(Ok(entry)) = answer {
+            self.run(|state| state.take_back(entry, Verdict::Keep));
         }
     }
 
@@ -108,7 +140,11 @@ impl World {
         let mut entry = self.leases.remove(index);
         entry.last_used = self.now;
         entry.card.clear();
-        self.run(|state| state.take_back(entry, verdict));
+        match self.run(|state| (verdict == Verdict::Keep).then(|| state.heir_of(&entry)).flatten())
+        {
+            Some(heir) => _ = self.answers.insert(heir, Ok(entry)),
+            None => self.run(|state| state.take_back(entry, verdict)),
+        }
     }
 
     fn give_all_back(&mut self) {

@@ -72,8 +72,7 @@ fn apply(world: &mut World, step: &Step) {
         Step::Invalidate => world.run(State::invalidate),
         Step::Cancel(index) => {
             let Some(index) = pick(index, world.waiters.len()) else { return };
-            let (ticket, _) = world.waiters.remove(index);
-            world.run(|state| state.give_up(ticket));
+            world.cancel(index);
         }
         Step::Return(index, condition) => {
             let Some(index) = pick(index, world.leases.len()) else { return };
@@ -82,10 +81,11 @@ fn apply(world: &mut World, step: &Step) {
         Step::TurnDown(index) => {
             let Some(index) = pick(index, world.leases.len()) else { return };
             let entry = world.leases.remove(index);
-            let mut request = Request::new(Location::caller(), Patience::Default);
-            let again = world
-                .run(|state| state.turn_down(entry, Verdict::Reset, &mut request, Waker::noop()));
-            world.follow(again, request);
+            world.turn_down(
+                entry,
+                Verdict::Reset,
+                Request::new(Location::caller(), Patience::Default),
+            );
         }
         Step::Detach(index) => {
             let Some(index) = pick(index, world.leases.len()) else { return };
@@ -101,19 +101,20 @@ fn apply(world: &mut World, step: &Step) {
 
 fn check(world: &mut World, size_before: usize) {
     let stats = world.stats();
-    let handed = world.state.queue.answers_mut().filter(|answer| answer.is_ok()).count();
+    let handed = world.answers.values().filter(|answer| answer.is_ok()).count();
     // Counted outside the state: every slot is with a job, a holder, a waiter or the idle list.
     assert_eq!(stats.size, world.jobs.len() + world.leases.len() + handed + world.state.idle.len());
     assert_eq!(
         stats.size,
         stats.idle + stats.leased + stats.creating + stats.checking + stats.closing
     );
+    assert_eq!(stats.waiting, world.waiters.len() - world.answers.len());
     assert_eq!(stats.leased, world.leases.len() + handed);
     assert!(stats.size <= stats.max_size.max(size_before), "grew past the bound");
     assert!(stats.creating <= world.state.settings.max_concurrent_creates);
     assert!(world.state.idle.iter().is_sorted_by_key(|entry| entry.last_used));
-    assert!(world.state.queue.iter().is_sorted_by_key(|(_, waiter)| waiter.rank), "unfair order");
-    for (_, waiter) in world.state.queue.iter() {
+    assert!(world.state.queue.iter().is_sorted_by_key(|waiter| waiter.rank), "unfair order");
+    for waiter in world.state.queue.iter() {
         assert!(world.alarm <= waiter.deadline, "nothing will time this waiter out");
     }
     if stats.waiting > 0 && world.state.outage.is_none() {
@@ -135,8 +136,8 @@ proptest! {
     #[test]
     fn any_history_leaves_full_capacity(settings in world(), steps in prop::collection::vec(step(), 0..120)) {
         let mut world = play(settings, &steps);
-        for (ticket, _) in std::mem::take(&mut world.waiters) {
-            world.run(|state| state.give_up(ticket));
+        while !world.waiters.is_empty() {
+            world.cancel(0);
         }
         world.give_all_back();
         world.settle(None);

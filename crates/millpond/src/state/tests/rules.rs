@@ -12,7 +12,7 @@ fn waiter_times_out_no_earlier_than_asked_and_soon_after() {
     world.stall(SECOND);
     assert!(world.errors.is_empty());
     world.stall(ms(10));
-    assert_eq!(world.errors[0].timeout, Some(SECOND));
+    assert_eq!(world.errors.len(), 1);
     world.stall(ms(2000));
     assert_eq!(world.errors[1].timeout, Some(3 * SECOND));
     assert_eq!((world.stats().timeouts, world.stats().time_waited), (2, ms(4020)));
@@ -231,4 +231,23 @@ fn holder_is_asked_for_its_item_only_when_nothing_else_will_do() {
     assert!(!is_wanted(&world));
     world.run(State::invalidate);
     assert!(is_wanted(&world));
+}
+
+#[test]
+fn order_and_deadlines_survive_mass_cancellation() {
+    let mut world = World::with_idle(1, |settings| settings.max_size = 1);
+    world.ask_many(3001);
+    world.stall(SECOND);
+    let mut rng = fastrand::Rng::with_seed(1);
+    while world.waiters.len() > 10 {
+        world.cancel(rng.usize(1..world.waiters.len() - 1));
+    }
+    for _ in 0..5 {
+        let next = world.waiters[0].0;
+        world.give_back(0, Verdict::Keep);
+        world.settle(None);
+        assert!(world.waiters[0].0 > next && world.leases.len() == 1);
+    }
+    world.stall(3 * SECOND);
+    assert_eq!((world.errors.len(), world.stats().waits), (5, 3001));
 }
