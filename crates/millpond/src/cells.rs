@@ -86,7 +86,7 @@ impl<T> Cells<T> {
     }
 
     #[inline]
-    fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.gate.load(Relaxed) & SHUT == 0
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use crate::meter::Stopwatch;
-use crate::shared::Stocked;
+use crate::shared::{Stock, Stocked};
 use crate::state::Verdict;
 use crate::time::Time;
 use crate::{CloseReason, Condition, Resource};
@@ -64,22 +64,29 @@ impl<R: Resource> Lease<R> {
     #[inline]
     pub(crate) fn end(&mut self, ending: Ending) {
         let Some(mut entry) = self.entry.take() else { return };
-        let pool = entry.item.home.clone();
+        let Stock { item, home: pool, .. } = &mut entry.item;
         let verdict = match ending {
             _ if std::thread::panicking() => Verdict::Close(CloseReason::Panicked),
             Ending::Close(reason) => Verdict::Close(reason),
-            Ending::Return(at_best) => pool.condition(&mut entry.item.item).max(at_best).into(),
+            Ending::Return(at_best) => pool.condition(item).max(at_best).into(),
         };
         let now = Time::now();
         entry.last_used = now;
         entry.card.clear();
+        let pool = &entry.item.home;
         pool.meter.returned(self.lent);
         tracing::trace!(pool = pool.settings.name, slot = entry.slot, ?verdict, "return");
 
         if verdict != Verdict::Keep {
-            return pool.take_back(entry, verdict);
+            return pool.clone().take_back(entry, verdict);
         }
-        pool.cells.put(entry, |unkept| pool.pass_on(unkept, now));
+        if !pool.cells.is_open()
+            && let Some(heir) = pool.heir_of(&entry, now)
+        {
+            return heir.send(Ok(entry));
+        }
+        let pool = pool.clone();
+        pool.cells.put(entry, |unkept| pool.shelve(unkept, now));
     }
 }
 

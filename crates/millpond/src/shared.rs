@@ -95,19 +95,16 @@ impl<R: Resource> Shared<R> {
         output
     }
 
+    /// The waiter to send a clean item to, if it is that simple.
+    #[inline(never)]
+    pub(crate) fn heir_of(self: &Arc<Self>, entry: &Stocked<R>, now: Time) -> Option<Reply<R>> {
+        self.transition(now, |state| state.heir_of(entry))
+    }
+
     /// Takes back a clean item that no cell could keep.
     #[inline(never)]
-    pub(crate) fn pass_on(self: &Arc<Self>, entry: Stocked<R>, now: Time) {
-        let hand_off = self.transition(now, |state| match state.heir_of(&entry) {
-            Some(heir) => Some((heir, entry)),
-            None => {
-                state.take_back(entry, Verdict::Keep);
-                None
-            }
-        });
-        if let Some((heir, entry)) = hand_off {
-            heir.send(Ok(entry));
-        }
+    pub(crate) fn shelve(self: &Arc<Self>, entry: Stocked<R>, now: Time) {
+        self.transition(now, |state| state.take_back(entry, Verdict::Keep));
     }
 
     #[cold]
