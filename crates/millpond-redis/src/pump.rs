@@ -122,22 +122,22 @@ enum OnDrop {
 
 impl Pump {
     fn start(line: Arc<Line>, may_restart: bool) {
+        let is_crowded = line.inbox().was_crowded;
         let on_drop = if may_restart { OnDrop::Restart } else { OnDrop::Fail };
         let (batch, in_flight) = Default::default();
-        let pump = Self {
-            line: line.clone(),
-            batch,
-            in_flight,
-            is_crowded: false,
-            has_yielded: false,
-            on_drop,
-        };
-        line.pool.spawn(pump.run());
+        let pump =
+            Self { line: line.clone(), batch, in_flight, is_crowded, has_yielded: false, on_drop };
+        let mut pump = Box::pin(pump.run());
+        // A lone command goes out from here, so the server need not wait for another thread to wake.
+        let starts_here = may_restart && !is_crowded;
+        if !starts_here || pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        {
+            line.pool.spawn(pump);
+        }
     }
 
     async fn run(mut self) {
         self.on_drop = OnDrop::Restart;
-        self.is_crowded = self.line.inbox().was_crowded;
         while !self.retire_if_idle() {
             match self.line.pool.acquire().await {
                 Ok(mut lease) => {
@@ -171,11 +171,8 @@ impl Pump {
         cx: &mut Context<'_>,
     ) -> Poll<RedisResult<()>> {
         if *turn != Turn::Ending && self.has_jobs(cx) {
-            // Let the other ready tasks add theirs, or each command would get a write of its own.
             if (self.is_crowded || !self.in_flight.is_empty()) && !self.has_yielded {
-                self.has_yielded = true;
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
+                return self.let_callers_run(cx);
             }
             self.has_yielded = false;
             // Each lease carries at least one batch, or a busy pool would starve the line.
@@ -192,7 +189,19 @@ impl Pump {
         let mut freed = 0;
         let drained = self.poll_replies(lease, &mut freed, cx);
         self.line.room.add_permits(freed);
-        drained
+        ready!(drained)?;
+        // The callers just answered are about to ask again, and the lease would only be taken anew.
+        if self.is_crowded && freed > 0 && *turn == Turn::Running {
+            return self.let_callers_run(cx);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Goes behind the ready tasks, or each of their commands would get a write of its own.
+    fn let_callers_run<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
+        self.has_yielded = true;
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
     fn has_jobs(&self, cx: &Context<'_>) -> bool {
