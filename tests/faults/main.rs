@@ -59,11 +59,12 @@ impl Log {
         let spans = sessions.values().filter(|(from, to)| from < to);
         let mut edges: Vec<_> = spans.flat_map(|&(from, to)| [(from, 1), (to, -1)]).collect();
         edges.sort();
-        edges
-            .iter()
-            .scan(0_isize, |open, (_, change)| Some(*open += change).map(|()| *open))
-            .max()
-            .unwrap_or(0) as usize
+        let (mut open, mut most) = (0_usize, 0);
+        for (_, change) in edges {
+            open = open.strict_add_signed(change);
+            most = most.max(open);
+        }
+        most
     }
 }
 

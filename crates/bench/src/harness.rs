@@ -1,13 +1,14 @@
 //! Runs the entrants of a row in turn, round after round, and prints medians with their spread.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use tokio::runtime::{Builder, Runtime};
 
-const ROUNDS: usize = 9;
-const SAMPLE: Duration = Duration::from_millis(150);
+const ROUNDS: usize = 15;
+const SAMPLE: Duration = Duration::from_millis(100);
 
 pub static TOKIO: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
@@ -76,6 +77,20 @@ impl Entrant {
         };
         Self(name.into(), Box::new(sample))
     }
+
+    /// The same, for tasks that each have one of `connections` to themselves.
+    pub fn each_with<C: Send + 'static>(
+        name: &str,
+        load: (On, usize),
+        connections: Vec<C>,
+        task: fn(C, u64) -> BoxFuture<'static, C>,
+    ) -> Self {
+        let free = Arc::new(Mutex::new(connections));
+        Self::looping(name, load, move |count| {
+            let (task, free) = (task(free.lock().unwrap().pop().unwrap(), count), free.clone());
+            Box::pin(task.map(move |connection| free.lock().unwrap().push(connection)))
+        })
+    }
 }
 
 /// An entrant whose tasks each repeat `$body` with a clone of `$handle`, counting `$turn` up.
@@ -141,10 +156,12 @@ impl Bench {
                 samples[index].extend((round > 0).then_some(sample));
             }
         }
+        // Ratios are taken within a round, since the machine's speed drifts between rounds.
+        let ratio_to = |peer: &Vec<f64>| {
+            median(peer.iter().zip(&samples[0]).map(|(theirs, ours)| theirs / ours).collect())
+        };
+        let ratio = samples[1..].iter().map(ratio_to).fold(f64::MAX, f64::min);
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
-        let best_peer =
-            samples[1..].iter().map(|samples| samples[ROUNDS / 2]).fold(f64::MAX, f64::min);
-        let ratio = best_peer / samples[0][ROUNDS / 2];
         let peers: Vec<_> = entrants
             .iter()
             .zip(&samples)
@@ -161,6 +178,10 @@ impl Bench {
         );
         self.targeted.extend(target.map(|target| (full_title, ratio, target)));
     }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    *values.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1
 }
 
 /// The median, and half the interquartile range as a share of it.

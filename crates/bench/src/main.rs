@@ -7,6 +7,7 @@ mod chart;
 mod growth;
 mod harness;
 mod mysql;
+mod pings;
 mod redis;
 
 fn main() -> std::io::Result<()> {

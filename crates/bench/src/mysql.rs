@@ -1,8 +1,7 @@
 //! MySQL, on a server of the benchmark's own.
 
 use std::cell::LazyCell;
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 use millpond_mysql::{MySql, MySqlPool};
 use mysql_async::prelude::Queryable;
@@ -13,8 +12,8 @@ use testbed::MySqlServer;
 
 use crate::entrant;
 use crate::harness::{Bench, Entrant, On, TOKIO};
+use crate::pings::{Pings, SIZE};
 
-const SIZE: usize = 16;
 const ROWS: u64 = 100_000;
 const READ: &str = "SELECT n FROM t WHERE id = ?";
 const UPDATE: &str = "UPDATE t SET hits = hits + 1 WHERE id = ?";
@@ -23,13 +22,6 @@ const DIRTY: &str = "SELECT CAST(@n := 7 AS SIGNED)";
 const ALL: &str = "SELECT n FROM t";
 static LARGE: LazyLock<String> =
     LazyLock::new(|| format!("SELECT COUNT(*) FROM t WHERE id IN (0{})", ",1".repeat(1 << 19)));
-
-#[derive(Clone, Copy, PartialEq)]
-enum Pings {
-    AsByDefault,
-    Always,
-    Never,
-}
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -92,14 +84,7 @@ async fn perform_with_sqlx(work: Work, conn: &mut sqlx::MySqlConnection) {
 }
 
 fn ours(url: &str, pings: Pings) -> MySqlPool {
-    let pool = millpond::Pool::builder(MySql::from_url(url).unwrap()).max_size(SIZE);
-    match pings {
-        Pings::AsByDefault => pool.build(),
-        Pings::Always => pool.ping_window(Duration::ZERO).build(),
-        Pings::Never => pool.ping_window(Duration::MAX).build(),
-    }
-    .unwrap()
-    .into()
+    pings.pool(MySql::from_url(url).unwrap()).into()
 }
 
 /// TCP, as for the others: by default the client would switch to the Unix socket.
@@ -137,14 +122,12 @@ fn field(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec<Entrant>
 /// A connection for each task and no pool at all: the limit for any pool on this client.
 fn unpooled(url: &str, load: (On, usize)) -> Entrant {
     let conns = (0..load.1).map(|_| TOKIO.block_on(Conn::new(over_tcp(url))).unwrap());
-    let conns = Arc::new(Mutex::new(conns.collect::<Vec<_>>()));
-    Entrant::looping("no pool", load, move |count| {
-        let (mut conn, conns) = (conns.lock().unwrap().pop().unwrap(), conns.clone());
+    Entrant::each_with("no pool", load, conns.collect(), |mut conn, count| {
         Box::pin(async move {
             for _ in 0..count {
                 perform!(Work::Read, &mut conn);
             }
-            conns.lock().unwrap().insert(0, conn);
+            conn
         })
     })
 }

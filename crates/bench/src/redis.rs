@@ -1,27 +1,21 @@
 //! Redis, on a server of the benchmark's own.
 
 use std::cell::LazyCell;
-use std::time::Duration;
 
 use fred::interfaces::{ClientLike, KeysInterface};
 use millpond_redis::{Redis, RedisPool};
 use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
 use redis::{AsyncCommands, Commands};
 use testbed::RedisServer;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::entrant;
 use crate::harness::{Bench, Entrant, On};
+use crate::pings::{Pings, SIZE};
 
-const SIZE: usize = 16;
 const VALUE: &str = "sixteen bytes ok";
 const LARGE: usize = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Pings {
-    AsByDefault,
-    Always,
-    Never,
-}
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -54,19 +48,9 @@ impl Work {
     }
 }
 
-fn ours(redis: Redis, pings: Pings) -> millpond::Pool<Redis> {
-    let pool = millpond::Pool::builder(redis).max_size(SIZE);
-    match pings {
-        Pings::AsByDefault => pool.build(),
-        Pings::Always => pool.ping_window(Duration::ZERO).build(),
-        Pings::Never => pool.ping_window(Duration::MAX).build(),
-    }
-    .unwrap()
-}
-
 fn through_leases(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec<Entrant> {
     let _context = load.0.home().enter();
-    let ours = ours(Redis::from_url(url).unwrap(), pings);
+    let ours = pings.pool(Redis::from_url(url).unwrap());
     let bb8 = bb8::Pool::builder().max_size(SIZE as u32).test_on_check_out(pings != Pings::Never);
     let bb8 = bb8.build_unchecked(bb8_redis::RedisConnectionManager::new(url).unwrap());
     let deadpool =
@@ -88,7 +72,7 @@ fn through_leases(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec
 
 fn on_handles(url: &str, load: (On, usize), prefix: &str, work: Work) -> Vec<Entrant> {
     let ours =
-        RedisPool::from(ours(Redis::from_url(url).unwrap().prefix(prefix), Pings::AsByDefault));
+        RedisPool::from(Pings::AsByDefault.pool(Redis::from_url(url).unwrap().prefix(prefix)));
     let mut config = ConnectionManagerConfig::new();
     if matches!(load.0, On::AsyncStd | On::Smol) {
         // Its timer would panic outside tokio.
@@ -112,6 +96,27 @@ fn on_handles(url: &str, load: (On, usize), prefix: &str, work: Work) -> Vec<Ent
         )));
     }
     field
+}
+
+/// A socket for each task, with no pool and no client: the limit for any lease.
+fn bare_sockets(port: u16, load: (On, usize)) -> Entrant {
+    let connect = |_| load.0.home().block_on(TcpStream::connect(("127.0.0.1", port))).unwrap();
+    Entrant::each_with(
+        "a bare socket",
+        load,
+        (0..load.1).map(connect).collect(),
+        |mut socket, count| {
+            Box::pin(async move {
+                let mut reply = [0; 64];
+                for _ in 0..count {
+                    socket.write_all(b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n").await.unwrap();
+                    let length = socket.read(&mut reply).await.unwrap();
+                    assert_eq!(&reply[5..length - 2], VALUE.as_bytes());
+                }
+                socket
+            })
+        },
+    )
 }
 
 pub fn run(bench: &mut Bench) {
@@ -148,6 +153,15 @@ pub fn run(bench: &mut Bench) {
     }
 
     bench.section("Redis, other work");
+    for tasks in [1, 16] {
+        bench.row(&format!("lease against no pool, tasks: {tasks}"), None, || {
+            let load = (On::Tokio, tasks);
+            vec![
+                leases(load, Pings::AsByDefault, Work::Get).remove(0),
+                bare_sockets(server.port(), load),
+            ]
+        });
+    }
     bench.row("`RedisPool` with a prefix, tasks: 256", None, || {
         handles((On::Tokio, 256), "app:", Work::Get)
     });

@@ -8,7 +8,7 @@ use super::number;
 /// Where a command's keys are. Its name is word 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Keys {
-    NoKeys,
+    Keyless,
     /// They cannot be located, or the command reaches keys that it does not name.
     Unknown,
     /// A negative `last` counts from the end.
@@ -54,7 +54,7 @@ impl Keys {
             (from..to.min(words.len())).step_by(step).for_each(|at| found(at, Mention::Key));
         };
         match self {
-            Self::NoKeys => {}
+            Self::Keyless => {}
             Self::Unknown => return None,
             Self::Range { first, last, step } => {
                 let last = usize::try_from(last).unwrap_or(words.len().saturating_add_signed(last));

@@ -61,23 +61,23 @@ pub(super) const TABLE: &[(Effect, Keys, Option<Names>, &str)] = &[
     (Blocks(Wait::SecondsLast), TWO, None, "BLMOVE BRPOPLPUSH"),
     (Blocks(Wait::SecondsFirst), COUNT_SECOND, Some(Names::First), "BLMPOP BZMPOP"),
     (Blocks(Wait::BlockOption), Streams, Some(Names::Streams), "XREAD XREADGROUP"),
-    (AwaitsWrites, NoKeys, None, "WAIT WAITAOF"),
+    (AwaitsWrites, Keyless, None, "WAIT WAITAOF"),
 
-    (Read, NoKeys, None, "
+    (Read, Keyless, None, "
         ACL|WHOAMI CLIENT|GETNAME CLIENT|GETREDIR CLIENT|HELP CLIENT|ID CLIENT|INFO CLIENT|LIST
         CLIENT|TRACKINGINFO COMMAND CONFIG|GET ECHO FUNCTION|LIST INFO LASTSAVE PING PUBSUB ROLE
         SCRIPT|EXISTS TIME"),
-    (Write, NoKeys, None, "FUNCTION|LOAD PUBLISH SCRIPT|LOAD SPUBLISH"),
+    (Write, Keyless, None, "FUNCTION|LOAD PUBLISH SCRIPT|LOAD SPUBLISH"),
     (Read, Unknown, None, "CLIENT|KILL CLIENT|PAUSE CLIENT|UNBLOCK CLIENT|UNPAUSE DBSIZE RANDOMKEY"),
 
-    (Multi, NoKeys, None, "MULTI"),
-    (Exec, NoKeys, None, "EXEC"),
-    (Discard, NoKeys, None, "DISCARD"),
+    (Multi, Keyless, None, "MULTI"),
+    (Exec, Keyless, None, "EXEC"),
+    (Discard, Keyless, None, "DISCARD"),
     (Watch, ALL, None, "WATCH"),
-    (Unwatch, NoKeys, None, "UNWATCH"),
-    (Select, NoKeys, None, "SELECT"),
-    (Taints, NoKeys, None, "ASKING AUTH CLIENT HELLO QUIT READONLY READWRITE RESET"),
-    (Derails, NoKeys, None, "
+    (Unwatch, Keyless, None, "UNWATCH"),
+    (Select, Keyless, None, "SELECT"),
+    (Taints, Keyless, None, "ASKING AUTH CLIENT HELLO QUIT READONLY READWRITE RESET"),
+    (Derails, Keyless, None, "
         CLIENT|REPLY MONITOR PSUBSCRIBE PSYNC PUNSUBSCRIBE REPLCONF SCRIPT|DEBUG SSUBSCRIBE SUBSCRIBE
         SUNSUBSCRIBE SYNC UNSUBSCRIBE"),
 ];

@@ -23,6 +23,7 @@ struct World {
     waiters: Vec<(usize, Request)>,
     /// Sent, and not yet seen by their waiters.
     answers: HashMap<usize, Result<Box<Entry<usize>>, Error>>,
+    #[expect(clippy::vec_box, reason = "the state machine takes them back boxed")]
     leases: Vec<Box<Entry<usize>>>,
     errors: Vec<Error>,
     warnings: usize,
