@@ -88,12 +88,20 @@ async fn abandoned_rows_are_drained_if_few_and_stopped_if_endless() {
     let mut db = Database::new().await;
     db.run(format!("INSERT INTO t (n) VALUES (0){}", ", (0)".repeat(999))).await;
     let pool = db.pool_of(1);
-    for (sql, is_kept) in
-        [("SELECT id FROM t LIMIT 5", true), ("SELECT a.id FROM t a, t b, t c, t d", false)]
-    {
+    for (sql, is_kept) in [
+        ("SELECT id + 100, n, 'x' FROM t LIMIT 5", true),
+        ("SELECT a.id + 100, a.n, 'x' FROM t a, t b, t c, t d", false),
+    ] {
         let mut lease = pool.acquire().await.unwrap();
         let id = lease.id();
-        lease.query_stream::<u32, _>(sql).await.unwrap().next().await.unwrap().unwrap();
+        lease
+            .exec_stream::<(u32, u8, String), _, _>(sql, ())
+            .await
+            .unwrap()
+            .next()
+            .await
+            .unwrap()
+            .unwrap();
         drop(lease);
         let mut next = pool.acquire().await.unwrap();
         assert_eq!((value::<u8>(&mut next, "SELECT 7").await, next.id() == id), (7, is_kept));
@@ -119,4 +127,22 @@ async fn session_that_reuses_the_id_after_a_restart_is_not_killed() {
     drop(lease);
     pool.pool().close().await;
     assert_eq!(status(&mut bystander, "Com_kill").await, 0);
+}
+
+#[tokio::test]
+async fn unread_results_lose_no_write() {
+    let mut db = Database::new().await;
+    let pool = db.pool_of(1);
+    let mut lease = pool.acquire().await.unwrap();
+    let mut tx = lease.start_transaction(TxOpts::default()).await.unwrap();
+    tx.query_drop("INSERT INTO t (n) VALUES (1), (2)").await.unwrap();
+    tx.exec_iter("SELECT id + 100, n, 'x' FROM t", ()).await.unwrap().next().await.unwrap();
+    tx.commit().await.unwrap();
+    lease
+        .query_iter("INSERT INTO t (n) VALUES (3); DO SLEEP(0.2); INSERT INTO t (n) VALUES (4)")
+        .await
+        .unwrap();
+    drop(lease);
+    assert_eq!(pool.query::<u8, _>("SELECT n FROM t").await.unwrap(), [1, 2, 3, 4]);
+    assert_eq!(db.numbers().await, [1, 2, 3, 4]);
 }

@@ -250,3 +250,27 @@ async fn quoting_follows_the_sessions_sql_mode() {
     let mut admin = db.admin;
     assert_eq!(admin.query_first("SELECT IS_FREE_LOCK(DATABASE())").await.unwrap(), Some(1));
 }
+
+#[tokio::test]
+async fn changed_user_does_not_reach_the_next_borrower() {
+    let mut db = Database::new().await;
+    db.run(format!("CREATE USER {0}@localhost; GRANT ALL ON {0}.* TO {0}@localhost", db.name))
+        .await;
+    let pool = pool_of(1, at(db.url.replace("root", &db.name)));
+    let root = mysql_async::ChangeUserOpts::new().with_user(Some("root".into()));
+    pool.acquire().await.unwrap().raw().await.unwrap().change_user(root).await.unwrap();
+    assert_eq!(
+        pool.query_first("SELECT CURRENT_USER()").await.unwrap(),
+        Some(format!("{}@localhost", db.name))
+    );
+}
+
+#[tokio::test]
+async fn warnings_belong_to_the_lease_that_caused_them() {
+    let pool = Database::new().await.pool_of(1);
+    pool.acquire().await.unwrap().prep("SELEKT 'secret'").await.unwrap_err();
+    assert!(pool.query::<Row, _>("SHOW WARNINGS").await.unwrap().is_empty());
+    let mut lease = pool.acquire().await.unwrap();
+    lease.query_iter("SELECT CAST('x' AS SIGNED)").await.unwrap().drop_result().await.unwrap();
+    assert_eq!(lease.get_warnings(), 1);
+}

@@ -6,17 +6,17 @@ use super::*;
 async fn urls_work_as_people_type_them() {
     let mut db = Database::new().await;
     let (name, port, socket) = (db.name.clone(), SERVER.port(), SERVER.socket());
-    db.run(format!("CREATE USER {name}@localhost IDENTIFIED BY 'p@ss/w#rd'; GRANT ALL ON {name}.* TO {name}@localhost")).await;
+    db.run(format!("CREATE USER {name}@localhost IDENTIFIED BY 'p/ss@w#rd'; GRANT ALL ON {name}.* TO {name}@localhost")).await;
     for (url, by_tcp) in [
-        (format!("mysql://{name}:p%40ss%2Fw%23rd@127.0.0.1:{port}/{name}"), true),
-        (format!(" 'MariaDB://{name}:p@ss/w#rd@localhost:{port}/{name}/'\n"), true),
+        (format!("jdbc:mysql://{name}:p%2Fss%40w%23rd@127.0.0.1:{port}/{name}"), true),
+        (format!(" 'MariaDB://{name}:p/ss@w#rd@localhost:{port}/{name}/'\n"), true),
         (
             format!(
-                "{name}:p@ss/w#rd@localhost:{port}/{name}?charset=UTF8MB4&ssl-mode=DISABLED&tcp_nodelay=True"
+                "{name}:p/ss@w#rd@localhost:{port}/{name}?charset=UTF8MB4&ssl-mode=DISABLED&tcp_nodelay=True"
             ),
             true,
         ),
-        (format!("mysql://{name}:p@ss/w#rd@/{name}?socket={socket}"), false),
+        (format!("mysql://{name}:p/ss@w#rd@/{name}?socket={socket}"), false),
     ] {
         let pool = MySqlPool::connect(&url).await.unwrap();
         let own = "SELECT user, db, INSTR(host, ':') > 0 FROM information_schema.processlist WHERE id = CONNECTION_ID()";
@@ -26,13 +26,17 @@ async fn urls_work_as_people_type_them() {
             "{url}"
         );
         let mut lease = pool.acquire().await.unwrap();
+        assert!(!format!("{:?}", lease.query_iter("SELECT 1").await).contains("ss@w"));
+        assert!(
+            !format!("{:?}", lease.exec_stream::<u8, _, _>("SELECT 1", ()).await).contains("ss@w")
+        );
         assert_eq!(
             lease.raw().await.unwrap().opts().tcp_keepalive(),
             Some(Duration::from_secs(60))
         );
         assert!(
             !format!("{pool:?} {lease:?} {:?} {:?}", *lease, pool.pool().resource())
-                .contains("p@ss")
+                .contains("ss@w")
         );
     }
 }
@@ -43,6 +47,9 @@ fn bad_url_names_the_part_and_never_the_password() {
         ("", "host is missing"),
         ("h:0", "port"),
         ("h/a/b", "database"),
+        ("h/my@db", "unclear"),
+        ("h?a@b", "unclear"),
+        ("h?password=a&hunter2", "no `=`"),
         ("h?pool_max=5", "`pool_max` would be ignored"),
         ("h?conn_ttl=5", "`conn_ttl` would be ignored"),
         ("h?prefer_socket=true", "`prefer_socket`"),

@@ -49,6 +49,8 @@ async fn pool_follows_the_primary_between_two_servers() {
         fill(pool.pool(), 3).await;
         held.push(pool.acquire().await.unwrap());
         assert_eq!(port_of(pool).await, ports[0]);
+        // A reset that was still running would notice the demotion before any write did.
+        eventually!(pool.pool().stats().idle == 2);
     }
 
     make_primary(Some(1)).await;
@@ -62,6 +64,13 @@ async fn pool_follows_the_primary_between_two_servers() {
         }
         assert_eq!(pool.pool().stats().closed[CloseReason::Invalidated], 3);
     }
+
+    let unseen = pool_of(1, at(url(&ports)));
+    let mut lease = unseen.acquire().await.unwrap();
+    make_primary(Some(0)).await;
+    "INSERT INTO t VALUES (1)".ignore(&mut *lease).await.unwrap_err();
+    drop(lease);
+    assert_eq!(port_of(&unseen).await, ports[0], "a write refused through the client's traits");
 
     make_primary(None).await;
     let pool = pool_of(1, at(url(&ports)));

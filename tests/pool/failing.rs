@@ -125,9 +125,36 @@ fn create_that_blocks_its_thread_cannot_stop_a_timeout() {
 }
 
 #[tokio::test]
-async fn spawner_that_drops_its_jobs_is_an_error_and_not_a_lost_slot() {
-    let (pool, _) = pool(|pool| pool.spawner(drop));
-    let error = pool.acquire_within(ms(50)).await.unwrap_err();
-    assert!(error.to_string().contains("dropped by the executor"), "{error}");
-    assert_eq!(pool.stats().size, 0);
+async fn spawner_that_drops_its_jobs_or_panics_is_an_error_and_not_a_lost_slot() {
+    for spawn in [drop, |_job| std::panic::resume_unwind(Box::new(()))] {
+        let (pool, _) = pool(|pool| pool.spawner(spawn));
+        let error = pool.acquire_within(ms(200)).await.unwrap_err();
+        assert!(error.to_string().contains("dropped by the executor"), "{error}");
+        eventually!(pool.stats().size == 0);
+    }
+}
+
+#[test]
+fn runtime_that_ends_during_a_ping_costs_no_item_that_was_made_elsewhere() {
+    let (pool, fake) = pool(|pool| pool.ping_window(Duration::ZERO).ping_timeout(PATIENCE));
+    smol::block_on(fill(&pool, 10));
+    fake.always(Call::Ping, Act::Take(ms(20)));
+    for _ in 0..10 {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        runtime.block_on(async { drop(queued(pool.acquire())) });
+        drop(runtime);
+        smol::block_on(async { eventually!(pool.stats().idle == 10) });
+    }
+    assert_eq!(fake.closes(), []);
+}
+
+#[test]
+fn retry_does_not_go_to_a_runtime_that_the_callers_have_left() {
+    let (pool, fake) = pool(|pool| pool);
+    let blocked = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+    let _held = blocked.block_on(pool.acquire()).unwrap();
+    let (_unblock, block) = std::sync::mpsc::channel::<()>();
+    blocked.spawn(async move { block.recv() });
+    fake.once(Call::Create, Act::Fail(FakeError::Refused));
+    assert_eq!(pool.acquire_blocking().unwrap().id, 1);
 }

@@ -6,11 +6,11 @@ use super::*;
 #[tokio::test]
 async fn urls_work_as_people_type_them() {
     let server =
-        RedisServer::with_config("requirepass \"p@ss/w#rd?:%\"\nuser app on >secret ~* +@all");
+        RedisServer::with_config("requirepass \"p?ss/w#rd@:%\"\nuser app on >secret ~* +@all");
     let (port, socket) = (server.port(), server.socket());
     for (url, expected) in [
-        (format!("redis://:p%40ss%2Fw%23rd%3F%3A%25@127.0.0.1:{port}"), "db=0 user=default"),
-        (format!("redis://default:p@ss/w#rd?:%@127.0.0.1:{port}/2"), "db=2 user=default"),
+        (format!("redis://:p%3Fss%2Fw%23rd%40%3A%25@127.0.0.1:{port}"), "db=0 user=default"),
+        (format!("redis://default:p?ss/w#rd@:%@127.0.0.1:{port}/2"), "db=2 user=default"),
         (
             format!("\u{feff} \"REDIS://app:secret@localhost:{port}/3/\"\r\n"),
             "db=3 user=app resp=2",

@@ -144,3 +144,18 @@ fn runtime_that_ends_under_the_shared_connection_strands_nobody() {
     server.freeze(false);
     assert_eq!(smol::block_on(run::<String>(&mut pool, "ECHO alive")), "alive");
 }
+
+#[tokio::test]
+async fn late_command_does_not_inherit_an_earlier_ones_deadline() {
+    let server = RedisServer::start();
+    let pool = RedisPool::from(
+        Pool::builder(at(server.url())).max_size(1).acquire_timeout(ms(500)).build().unwrap(),
+    );
+    let held = pool.pool().acquire_within(PATIENCE).await.unwrap();
+    let (mut early, mut late) = (pool.clone(), pool.clone());
+    let give_up_and_release = async {
+        assert!(try_run(&mut early, "PING").await.unwrap_err().is_timeout());
+        drop(held);
+    };
+    tokio::join!(biased; give_up_and_release, run::<()>(&mut late, "PING"));
+}

@@ -8,25 +8,26 @@ use millpond::Condition;
 use millpond::driver::{Failover, Timer};
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, QueryResult, Result, TextProtocol};
+use mysql_async::{Conn, Error, QueryResult, Result, TextProtocol};
 
 use crate::error::{casts_doubt, is_lost, is_read_only, other};
 use crate::kill::Identity;
 use crate::ledger::{Ledger, Status};
 use crate::session::Baseline;
-use crate::sql::{self, Class};
+use crate::sql::{self, Class, Effect};
 
 /// Ignores the server's `completion_type`.
 pub(crate) const ROLLBACK: &str = "ROLLBACK AND NO CHAIN NO RELEASE";
 
-/// Rows left unread at return get this long to arrive. Beyond it, reconnecting is cheaper.
+/// The rows of a read that are left at return get this long to arrive. Beyond it, reconnecting is cheaper.
 const DRAIN_LIMIT: Duration = Duration::from_millis(50);
 
 /// An exclusive connection, with the query methods of [`Queryable`] under the same names.
 ///
 /// # Cancel safety
 /// If a call is dropped midway, its statement may or may not take effect. Every later call on
-/// the lease fails, and on return the connection is closed and the statement stopped.
+/// the lease fails, and on return the connection is closed and the statement stopped. Reading
+/// from [`Rows`](crate::Rows) may be dropped safely: the next call skips what is left.
 pub struct Connection {
     conn: Socket,
     health: Health,
@@ -90,7 +91,8 @@ impl Connection {
 
     /// The client's own connection. The session then counts as dirty, and is reset on return.
     ///
-    /// The driver cannot see calls made on it: after cancelling one, make no other.
+    /// The driver cannot see calls made on it: after cancelling one, make no other. Its `Debug`
+    /// prints the password.
     ///
     /// # Cancel safety
     /// As for any other call, since the session may be reset first.
@@ -220,21 +222,29 @@ impl Connection {
     /// Reads what the borrower left unread. An error among it goes to whoever calls.
     async fn drain(&mut self) -> Result<()> {
         let Some(class) = self.streaming else { return Ok(()) };
-        let drained = QueryResult::<TextProtocol>::new(&mut *self.conn).drop_result().await;
+        let drained = if self.has_unread_rows() {
+            // Only the client knows whether the rows are text or binary. It skips them before any command.
+            self.conn.ping().await
+        } else {
+            QueryResult::<TextProtocol>::new(&mut *self.conn).drop_result().await
+        };
         self.streaming = None;
         self.record(class, drained.is_ok(), true);
         drained
     }
 
     async fn renew(&mut self) -> Result<bool> {
+        let was_writable = self.is_writable();
         let is_like_new = self.baseline.renew(&mut self.conn).await?;
+        // A write refused during raw access goes unseen, but a reset always follows that.
+        self.was_refused_a_write |= was_writable && !self.is_writable();
         self.ledger = Ledger::default();
         Ok(is_like_new)
     }
 
     /// Whether the client's last status belongs to this lease.
     pub(crate) fn has_run(&self) -> bool {
-        self.ledger.has_run()
+        self.ledger.has_run() || self.streaming.is_some()
     }
 
     pub(crate) fn condition(&mut self, failover: &Failover, always_reset: bool) -> Condition {
@@ -249,7 +259,7 @@ impl Connection {
         }
         // Without a cache, the client never closes the statements that it prepares.
         let always_reset = always_reset || self.conn.opts().stmt_cache_size() == 0;
-        self.ledger.is_dirty |= always_reset && (self.has_run() || self.streaming.is_some());
+        self.ledger.is_dirty |= always_reset && self.has_run();
         self.ledger.end_lease();
         self.guard = Guard::None;
         self.was_refused_a_write = self.was_refused_a_write && failover.is_demotion(self.connected);
@@ -278,8 +288,12 @@ impl Connection {
             return Ok(Condition::Dirty);
         }
         self.health = Health::Busy;
-        if Timer::new().timeout(DRAIN_LIMIT, self.drain()).await.is_none() {
-            return Ok(Condition::Dirty);
+        // Anything but a read has work still to do, and gets all of the reset's time.
+        let is_read = self.streaming.is_some_and(|class| class.effect == Effect::Read);
+        let limit = if is_read { DRAIN_LIMIT } else { Duration::MAX };
+        match Timer::new().timeout(limit, self.drain()).await {
+            Some(Ok(()) | Err(Error::Server(_))) => {}
+            Some(Err(_)) | None => return Ok(Condition::Dirty),
         }
         self.ledger.end_lease();
         self.unattended();

@@ -9,6 +9,7 @@ mod pool;
 mod queries;
 mod queryable;
 mod resource;
+mod rows;
 mod session;
 mod sql;
 mod transaction;
@@ -20,6 +21,7 @@ pub use millpond::driver::{Credentials, Role};
 pub use pool::{MySqlPool, Written};
 pub use queries::Statement;
 pub use resource::MySql;
+pub use rows::Rows;
 pub use transaction::Transaction;
 pub use {millpond, mysql_async};
 

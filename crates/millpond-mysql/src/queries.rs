@@ -10,9 +10,9 @@ use mysql_async::{
     BinaryProtocol, OkPacket, Params, QueryResult, Result, ResultSetStream, TextProtocol,
 };
 
-use crate::Connection;
 use crate::connection::Reading;
 use crate::sql::{Class, Effect};
+use crate::{Connection, Rows};
 
 /// Runs `conn.$method(sql, arguments...)` between the connection's `begin` and `end`.
 macro_rules! watched {
@@ -75,16 +75,16 @@ impl Connection {
     pub async fn query_iter<Q: AsQuery>(
         &mut self,
         query: Q,
-    ) -> Result<QueryResult<'_, 'static, TextProtocol>> {
+    ) -> Result<Rows<QueryResult<'_, 'static, TextProtocol>>> {
         watched!(self, FirstPacket, query_iter(query).map(drop))?;
-        Ok(QueryResult::new(self.conn_mut()))
+        Ok(Rows(QueryResult::new(self.conn_mut())))
     }
 
     /// Runs a query, and streams its first result set.
     pub async fn query_stream<T, Q>(
         &mut self,
         query: Q,
-    ) -> Result<ResultSetStream<'_, '_, 'static, T, TextProtocol>>
+    ) -> Result<Rows<ResultSetStream<'_, '_, 'static, T, TextProtocol>>>
     where
         T: FromRow + Unpin + Send + 'static,
         Q: AsQuery,
@@ -176,13 +176,13 @@ impl Connection {
         &mut self,
         statement: S,
         params: P,
-    ) -> Result<QueryResult<'_, 'static, BinaryProtocol>>
+    ) -> Result<Rows<QueryResult<'_, 'static, BinaryProtocol>>>
     where
         S: AsQuery,
         P: Into<Params> + Send,
     {
         watched!(self, FirstPacket, exec_iter(statement, params).map(drop))?;
-        Ok(QueryResult::new(self.conn_mut()))
+        Ok(Rows(QueryResult::new(self.conn_mut())))
     }
 
     /// Runs a prepared statement, and streams its first result set.
@@ -190,7 +190,7 @@ impl Connection {
         &mut self,
         statement: S,
         params: P,
-    ) -> Result<ResultSetStream<'_, '_, 'static, T, BinaryProtocol>>
+    ) -> Result<Rows<ResultSetStream<'_, '_, 'static, T, BinaryProtocol>>>
     where
         T: FromRow + Unpin + Send + 'static,
         S: AsQuery,
@@ -203,7 +203,12 @@ impl Connection {
     pub async fn prep<Q: AsQuery>(&mut self, query: Q) -> Result<Statement> {
         let sql = query.as_query();
         let outcome = self.begin(NO_STATEMENT).await?.prep(&*sql).await;
-        Ok(Statement { prepared: self.end_unseen(outcome)?, sql: sql.into() })
+        // An error stays in the session, as a failed read's does.
+        let prepared = match outcome {
+            Ok(_) => self.end_unseen(outcome),
+            Err(_) => self.end(NO_STATEMENT, Reading::Whole, outcome),
+        };
+        Ok(Statement { prepared: prepared?, sql: sql.into() })
     }
 
     /// Frees a statement on the server before the cache would.

@@ -31,7 +31,7 @@ impl Queryable for Connection {
         &'a mut self,
         query: Q,
     ) -> BoxFuture<'a, Result<QueryResult<'a, 'static, TextProtocol>>> {
-        Box::pin(Connection::query_iter(self, query))
+        Box::pin(async move { Ok(Connection::query_iter(self, query).await?.0) })
     }
 
     fn prep<'a, Q: AsQuery + 'a>(&'a mut self, query: Q) -> BoxFuture<'a, Result<Statement>> {

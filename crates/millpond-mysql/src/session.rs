@@ -19,7 +19,7 @@ pub(crate) struct Baseline {
 }
 
 pub(crate) struct Probe {
-    database_and_role: [Option<Vec<u8>>; 2],
+    database_and_login: [Option<Vec<u8>>; 2],
     character_sets: [Option<String>; 3],
     init_connect: Vec<u8>,
     pub(crate) dialect: Dialect,
@@ -28,7 +28,7 @@ pub(crate) struct Probe {
 }
 
 /// The comments run only on servers that have roles.
-const PROBE: &str = "SELECT DATABASE(), COALESCE(/*!80000 CURRENT_ROLE(), */ /*M!100005 CURRENT_ROLE(), */ ''), \
+const PROBE: &str = "SELECT DATABASE(), CONCAT_WS(' ', CURRENT_USER(), /*!80000 CURRENT_ROLE(), */ /*M!100005 CURRENT_ROLE(), */ ''), \
     @@character_set_client, @@character_set_results, @@collation_connection, @@init_connect, \
     @@sql_mode, CONCAT(@@autocommit), CONCAT(@@read_only), '' /*M! 'MariaDB' */ LIMIT 1";
 
@@ -56,7 +56,7 @@ impl Baseline {
     }
 
     /// Resets the session, and says whether it now equals a new one. It does not if it has
-    /// another role, or a database where it had none.
+    /// another user or role, or a database where it had none.
     pub(crate) async fn renew(&mut self, conn: &mut Conn) -> Result<bool> {
         if !conn.reset().await? {
             conn.change_user(Default::default()).await?;
@@ -75,7 +75,7 @@ impl Baseline {
             run_all(conn, &self.setup).await?;
             Probe::take(conn, "").await?
         };
-        let is_like_new = probe.database_and_role == self.probe.database_and_role;
+        let is_like_new = probe.database_and_login == self.probe.database_and_login;
         // A reset takes up the server's current defaults, as a new session would.
         self.probe = probe;
         Ok(is_like_new)
@@ -119,7 +119,7 @@ impl Probe {
                 &mode.unwrap_or_default(),
                 client.as_ref()?,
             ),
-            database_and_role: [database, role],
+            database_and_login: [database, role],
             character_sets: [client, results, collation],
             init_connect: init_connect.unwrap_or_default(),
             autocommit: !is_off(&autocommit),

@@ -64,11 +64,11 @@ impl Line {
             (std::mem::replace(&mut inbox.is_pumped, true), inbox.sleeping_pump.take())
         };
         if !was_pumped {
-            Pump::start(self.clone(), true);
+            Pump::start(self.clone());
         } else if let Some(pump) = sleeping_pump {
             pump.wake();
         }
-        answer.await.unwrap_or_else(|_| Err(runtime_ended()))
+        answer.await.unwrap_or_else(|_| Err(executor_ended()))
     }
 
     async fn wait_for_room(&self, room: usize) -> RedisResult<()> {
@@ -86,8 +86,11 @@ impl Line {
         self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn fail_queued(&self, error: &RedisError) {
-        let jobs = std::mem::take(&mut self.inbox().jobs);
+    fn fail_queued(&self, oldest: usize, error: &RedisError) {
+        let jobs: Vec<_> = {
+            let jobs = &mut self.inbox().jobs;
+            jobs.drain(..oldest.min(jobs.len())).collect()
+        };
         for job in jobs {
             self.room.add_permits(job.room);
             _ = job.caller.send(Err(error.clone()));
@@ -103,8 +106,7 @@ struct Pump {
     /// Several callers are about, so more jobs are likely to be just behind the first.
     is_crowded: bool,
     has_yielded: bool,
-    /// What to do about queued jobs if the executor drops the pump.
-    on_drop: OnDrop,
+    has_retired: bool,
 }
 
 struct InFlight {
@@ -114,31 +116,28 @@ struct InFlight {
     caller: oneshot::Sender<RedisResult<Answer>>,
 }
 
-enum OnDrop {
-    Nothing,
-    Restart,
-    Fail,
-}
-
 impl Pump {
-    fn start(line: Arc<Line>, may_restart: bool) {
+    fn start(line: Arc<Line>) {
         let is_crowded = line.inbox().was_crowded;
-        let on_drop = if may_restart { OnDrop::Restart } else { OnDrop::Fail };
         let (batch, in_flight) = Default::default();
-        let pump =
-            Self { line: line.clone(), batch, in_flight, is_crowded, has_yielded: false, on_drop };
+        let pump = Self {
+            line: line.clone(),
+            batch,
+            in_flight,
+            is_crowded,
+            has_yielded: false,
+            has_retired: false,
+        };
         let mut pump = Box::pin(pump.run());
         // A lone command goes out from here, so the server need not wait for another thread to wake.
-        let starts_here = may_restart && !is_crowded;
-        if !starts_here || pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
-        {
+        if is_crowded || pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
             line.pool.spawn(pump);
         }
     }
 
     async fn run(mut self) {
-        self.on_drop = OnDrop::Restart;
         while !self.retire_if_idle() {
+            let waiting = self.line.inbox().jobs.len();
             match self.line.pool.acquire().await {
                 Ok(mut lease) => {
                     let mut turn = Turn::Starting;
@@ -147,7 +146,11 @@ impl Pump {
                     drop(lease);
                     self.fail_in_flight(outcome.err());
                 }
-                Err(error) => self.line.fail_queued(&no_connection(error)),
+                // Jobs that came during the wait have not had their time yet.
+                Err(error) if error.is_timeout() => {
+                    self.line.fail_queued(waiting, &no_connection(error))
+                }
+                Err(error) => self.line.fail_queued(usize::MAX, &no_connection(error)),
             }
         }
     }
@@ -158,7 +161,7 @@ impl Pump {
         if inbox.jobs.is_empty() {
             (inbox.is_pumped, inbox.was_crowded, inbox.sleeping_pump) =
                 (false, self.is_crowded, None);
-            self.on_drop = OnDrop::Nothing;
+            self.has_retired = true;
         }
         inbox.jobs.is_empty()
     }
@@ -257,7 +260,7 @@ impl Pump {
     fn fail_in_flight(&mut self, error: Option<RedisError>) {
         for job in self.in_flight.drain(..) {
             self.line.room.add_permits(job.room);
-            _ = job.caller.send(Err(error.clone().unwrap_or_else(runtime_ended)));
+            _ = job.caller.send(Err(error.clone().unwrap_or_else(executor_ended)));
         }
     }
 }
@@ -271,24 +274,18 @@ enum Turn {
 }
 
 impl Drop for Pump {
+    /// A user's own executor may drop it midway.
     fn drop(&mut self) {
         self.fail_in_flight(None);
-        match self.on_drop {
-            OnDrop::Nothing => {}
-            // The queued jobs may be those of callers on other runtimes.
-            OnDrop::Restart => Self::start(self.line.clone(), false),
-            OnDrop::Fail => {
-                while !self.retire_if_idle() {
-                    self.line.fail_queued(&runtime_ended());
-                }
-            }
+        while !self.has_retired && !self.retire_if_idle() {
+            self.line.fail_queued(usize::MAX, &executor_ended());
         }
     }
 }
 
-fn runtime_ended() -> RedisError {
+fn executor_ended() -> RedisError {
     io_error(
         io::ErrorKind::ConnectionAborted,
-        "the connection's runtime ended; the command may have run",
+        "the pool's executor ended; the command may have run",
     )
 }

@@ -29,7 +29,8 @@ impl<R: Resource> Builder<R> {
 
     /// Runs the resource's async calls on an executor of your choice.
     ///
-    /// `spawn` is called from any thread and must not block. The executor must outlive the
+    /// `spawn` is called from any thread, so it must own a handle to its executor, unlike
+    /// `tokio::spawn`. It must not block. The executor must outlive the
     /// pool, and be one that the resource works on: the MySQL and Redis drivers need tokio.
     pub fn spawner(
         mut self,

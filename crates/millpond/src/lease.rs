@@ -71,7 +71,7 @@ impl<R: Resource> Lease<R> {
             Ending::Return(at_best) => pool.condition(item).max(at_best).into(),
         };
         let now = Time::now();
-        entry.last_used = now;
+        (entry.last_used, entry.is_new) = (now, false);
         entry.card.clear();
         let pool = &entry.item.home;
         pool.meter.returned(self.lent);

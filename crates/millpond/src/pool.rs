@@ -109,7 +109,7 @@ impl<R: Resource> Pool<R> {
     /// Waits until `min_size` items exist, and at least one.
     ///
     /// # Errors
-    /// With the backend's error as its source: at once if that is permanent, or else when
+    /// With the backend's error as its source: as soon as an attempt fails for good, or else when
     /// creates have failed and no item has been added for `acquire_timeout`.
     ///
     /// # Cancel safety
@@ -208,7 +208,7 @@ impl<R: Resource> Pool<R> {
     }
 
     /// Runs a task where the pool runs the resource's own calls, for a driver that needs a task
-    /// whatever its users' runtime. The task is dropped if that runtime ends.
+    /// whatever its users' runtime. If that runtime ends, the task moves to another.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.shared.spawn(|_| task);
     }

@@ -37,7 +37,7 @@ pub trait Resource: Send + Sync + 'static {
     }
 
     /// Cleans a `Dirty` item and says how that left it. Anything but `Clean` closes it, and
-    /// the default leaves it `Dirty`.
+    /// so does `condition` disagreeing afterwards. The default leaves it `Dirty`.
     ///
     /// # Cancel safety
     /// Dropped after `ping_timeout`; the item is then closed.
@@ -59,7 +59,8 @@ pub trait Resource: Send + Sync + 'static {
         async { drop(item) }
     }
 
-    /// Whether closing this item has to open another connection, and so needs more time.
+    /// Whether closing this item has to open another connection, as to cancel a query, and so
+    /// needs more time.
     fn close_connects(&self, item: &Self::Item) -> bool {
         let _ = item;
         false
@@ -73,7 +74,8 @@ pub trait Resource: Send + Sync + 'static {
     }
 
     /// Whether trying `create` again cannot help, as with a wrong password. While the pool has
-    /// no item, such an error fails the waiters at once.
+    /// no item, such an error fails the waiters. Later callers wait for the next attempt, which
+    /// comes within a second.
     fn is_permanent(&self, error: &Self::Error) -> bool {
         let _ = error;
         false
@@ -144,7 +146,8 @@ close_reasons! {
 }
 
 impl CloseReason {
-    /// False if the item is known or feared dead, so that a goodbye would only hold its slot.
+    /// False if the item is known or feared dead, so that a goodbye would only hold its slot:
+    /// `Broken`, `PingFailed`, `ResetFailed` and `RuntimeEnded`.
     pub fn may_answer(self) -> bool {
         !matches!(self, Self::Broken | Self::PingFailed | Self::ResetFailed | Self::RuntimeEnded)
     }

@@ -8,6 +8,17 @@ use crate::shared::Shared;
 use crate::state::Origin;
 use crate::{Resource, upkeep};
 
+pub(crate) fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
+    static WORK: Executor<'static> = Executor::new();
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        upkeep::start_thread("millpond-work", || {
+            async_io::block_on(WORK.run(std::future::pending()))
+        });
+    });
+    WORK.spawn(task).detach();
+}
+
 #[derive(Default)]
 pub(crate) struct Runtimes {}
 
@@ -19,13 +30,6 @@ impl Runtimes {
     ) where
         Task: Future<Output = ()> + Send + 'static,
     {
-        static WORK: Executor<'static> = Executor::new();
-        static STARTED: Once = Once::new();
-        STARTED.call_once(|| {
-            upkeep::start_thread("millpond-work", || {
-                async_io::block_on(WORK.run(std::future::pending()))
-            });
-        });
-        WORK.spawn(task(Origin::default())).detach();
+        spawn_in_background(task(Origin::default()));
     }
 }

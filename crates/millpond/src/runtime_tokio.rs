@@ -5,10 +5,12 @@
 //! fails once its runtime ends, so the pool parks a task on each runtime that it uses. Tokio
 //! drops that task as it shuts down, which tells the pool to replace the items made there.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::pin::Pin;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll};
 
 use futures::channel::oneshot;
+use futures::future::BoxFuture;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 
 use crate::shared::Shared;
@@ -23,12 +25,21 @@ static BACKGROUND: LazyLock<Handle> = LazyLock::new(|| {
     handle
 });
 
-/// The callers' runtimes that this pool has used, the latest last.
+pub(crate) fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
+    BACKGROUND.spawn(task);
+}
+
 #[derive(Default)]
-pub(crate) struct Runtimes(Mutex<Vec<Watched>>);
+pub(crate) struct Runtimes {
+    /// The callers' runtimes that this pool has used.
+    watched: Mutex<Vec<Watched>>,
+    /// Where the last job went. The timer's go there too: to the callers' own runtime, which
+    /// spares each round trip a hop between threads, but not to one that they have left.
+    latest: Mutex<Option<(Handle, Origin)>>,
+}
 
 struct Watched {
-    handle: Handle,
+    id: tokio::runtime::Id,
     origin: Origin,
     /// Dropped with the pool, which ends the parked task.
     _release: oneshot::Sender<()>,
@@ -42,57 +53,85 @@ impl Runtimes {
     ) where
         Task: Future<Output = ()> + Send + 'static,
     {
-        let chosen = match Handle::try_current() {
-            Ok(handle) if handle.runtime_flavor() == RuntimeFlavor::MultiThread => {
-                Some((self.watch(&handle, pool), handle))
-            }
-            // Refills go where the callers are, which spares each round trip a hop between threads.
-            _ if upkeep::is_timer_thread() => {
-                self.running().last().map(|last| (last.origin.clone(), last.handle.clone()))
-            }
-            _ => None,
+        let chosen = if upkeep::is_timer_thread() {
+            lock(&self.latest).clone()
+        } else {
+            let current = Handle::try_current().ok();
+            let current =
+                current.filter(|handle| handle.runtime_flavor() == RuntimeFlavor::MultiThread);
+            let chosen = current.map(|handle| (handle.clone(), self.watch(&handle, pool)));
+            lock(&self.latest).clone_from(&chosen);
+            chosen
         };
         match chosen {
-            Some((origin, handle)) if !origin.has_ended() => handle.spawn(task(origin)),
-            _ => BACKGROUND.spawn(task(Origin::default())),
-        };
+            Some((handle, origin)) if !origin.has_ended() => {
+                handle.spawn(Guest { task: Some(Box::pin(task(origin.clone()))), origin });
+            }
+            _ => spawn_in_background(task(Origin::default())),
+        }
     }
 
     fn watch<R: Resource>(&self, handle: &Handle, pool: &Arc<Shared<R>>) -> Origin {
-        let mut running = self.running();
-        if let Some(known) = running.iter().find(|known| known.handle.id() == handle.id()) {
+        let mut running = lock(&self.watched);
+        running.retain(|runtime| !runtime.origin.has_ended());
+        if let Some(known) = running.iter().find(|known| known.id == handle.id()) {
             return known.origin.clone();
         }
         let (_release, released) = oneshot::channel();
-        let ended = Arc::new(AtomicBool::new(false));
-        let origin = Origin(Some(ended.clone()));
-        running.push(Watched { handle: handle.clone(), origin: origin.clone(), _release });
+        let origin = Origin::mortal();
+        running.push(Watched { id: handle.id(), origin: origin.clone(), _release });
         // A runtime that is shutting down drops the lookout inside `spawn`, which comes back here.
         drop(running);
 
-        let lookout = Lookout { ended, pool: Arc::downgrade(pool) };
+        let lookout = Lookout { origin: origin.clone(), pool: Arc::downgrade(pool) };
         handle.spawn(async move {
             let _lookout = lookout;
             _ = released.await;
         });
         origin
     }
+}
 
-    fn running(&self) -> MutexGuard<'_, Vec<Watched>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        known.retain(|runtime| !runtime.origin.has_ended());
-        known
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A task on a caller's runtime, which moves to the background if that ends. It may be working
+/// on a healthy item that was made elsewhere.
+struct Guest {
+    task: Option<BoxFuture<'static, ()>>,
+    origin: Origin,
+}
+
+impl Future for Guest {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        // Taken out, so that a task which panics is not moved.
+        let Some(mut task) = self.task.take() else { return Poll::Ready(()) };
+        let poll = task.as_mut().poll(cx);
+        self.task = poll.is_pending().then_some(task);
+        poll
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if let Some(task) = self.task.take() {
+            self.origin.end();
+            spawn_in_background(task);
+        }
     }
 }
 
 struct Lookout<R: Resource> {
-    ended: Arc<AtomicBool>,
+    origin: Origin,
     pool: Weak<Shared<R>>,
 }
 
 impl<R: Resource> Drop for Lookout<R> {
     fn drop(&mut self) {
-        self.ended.store(true, SeqCst);
+        self.origin.end();
         if let Some(pool) = self.pool.upgrade() {
             pool.update(State::runtime_ended);
         }

@@ -146,10 +146,12 @@ impl<R: Resource> Shared<R> {
     where
         Task: Future<Output = ()> + Send + 'static,
     {
-        match &self.spawner {
+        // A task that cannot start is dropped, and reports that. Unwinding further would lose
+        // the other effects, or end the timer.
+        _ = catch_unwind(AssertUnwindSafe(|| match &self.spawner {
             Some(spawn) => spawn(Box::pin(task(Origin::default()))),
             None => self.runtimes.spawn(self, task),
-        }
+        }));
     }
 
     /// Asks the resource about an item. If that panics, the item cannot be trusted.

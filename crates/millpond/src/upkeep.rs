@@ -24,7 +24,7 @@ pub(crate) fn start<R: Resource>(shared: &Arc<Shared<R>>) {
         let mut timer = Timer::new();
         loop {
             let rearmed = rearm.listen();
-            let Some(next) = pool.upgrade().map(|shared| tick(&shared)) else { return };
+            let Some(next) = pool.upgrade().map(tick) else { return };
             if next == Time::NEVER {
                 rearmed.await;
             } else {
@@ -36,9 +36,13 @@ pub(crate) fn start<R: Resource>(shared: &Arc<Shared<R>>) {
     TIMERS.spawn(upkeep).detach();
 }
 
-fn tick<R: Resource>(shared: &Arc<Shared<R>>) -> Time {
+fn tick<R: Resource>(shared: Arc<Shared<R>>) -> Time {
     let (next, stats) = shared.update(|state| (state.tick(), state.stats()));
     shared.meter.publish(&stats);
+    // The resource's `Drop` is user code too.
+    if let Some(last) = Arc::into_inner(shared) {
+        crate::runtime::spawn_in_background(async { drop(last) });
+    }
     next
 }
 

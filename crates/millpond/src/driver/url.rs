@@ -8,7 +8,7 @@ const LONGEST: usize = 16 * 1024;
 /// A connection URL, read as people type it, with every part percent-decoded.
 ///
 /// Unlike a web URL it may list several hosts, lack a scheme, stand in quotes or white space,
-/// and have `@`, `/`, `#` or `?` unescaped in its password.
+/// and have `@`, `/`, `#` or `?` unescaped in its password, unless that reads two ways.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Url {
@@ -54,6 +54,7 @@ impl Url {
             return Err(UrlError(format!("it is longer than {LONGEST} bytes")));
         }
         let text = unwrap(text);
+        let text = text.strip_prefix("jdbc:").filter(|rest| rest.contains("://")).unwrap_or(text);
         let is_scheme =
             |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
         let (scheme, rest) = match text.split_once(":/") {
@@ -72,7 +73,8 @@ impl Url {
 
         let unless_empty = |text: String| (!text.is_empty()).then_some(text);
         let parameters = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let lone = || UrlError::new("a parameter has no `=`; write `&` in a value as %26");
+            let (name, value) = pair.split_once('=').ok_or_else(lone)?;
             Ok((
                 decode(name.trim(), "parameter")?.to_lowercase(),
                 decode(value.trim(), "parameter")?,
@@ -106,11 +108,16 @@ fn split_login(text: &str) -> Result<(&str, &str), UrlError> {
     let Some((login, rest)) = text.rsplit_once('@').filter(|_| !text.starts_with('/')) else {
         return Ok(("", text));
     };
-    // Guessing wrong here would send the password to a host named by a parameter's value.
-    let may_be_query = login.split_once('?').is_some_and(|(_, after)| after.contains('='));
-    if may_be_query || login.split(':').next().is_some_and(|user| user.contains('/')) {
+    // Guessing wrong would send the password to a host that the path or the query names.
+    let has_query = login.split_once('?').is_some_and(|(_, after)| after.contains('='));
+    let user = login.split(':').next().unwrap_or(login);
+    let has_second_host = login
+        .split_once(':')
+        .and_then(|(_, password)| password.split_once('@'))
+        .is_some_and(|(_, after)| after.contains(['/', '?']));
+    if has_second_host || has_query || user.contains('/') {
         return Err(UrlError::new(
-            "it is unclear which `@` ends the password; write `?` as %3F in a password, and `@` as %40 after the host",
+            "it is unclear which `@` ends the password; write the others as %40, and `?` in a password as %3F",
         ));
     }
     Ok((login, rest))

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::queue::{Rank, Waiter};
 use super::{Effect, Entry, State, Verdict};
 use crate::time::{TICK, Time};
-use crate::{Error, ErrorKind, SlotState};
+use crate::{CloseReason, Error, ErrorKind, SlotState};
+
+const SLOWEST_POLL: Duration = Duration::from_millis(500);
 
 /// One call of `acquire`, across its attempts.
 pub(crate) struct Request {
@@ -46,13 +48,9 @@ impl Request {
     /// Whether an item grew too old between its hand-off and this caller's next poll.
     #[inline]
     pub(crate) fn finds_lapsed<T>(&self, entry: &Entry<T>, now: Time) -> bool {
-        // Once only: on a slow executor, a short window could lapse every time.
-        let window_ends = if self.has_rejoined {
-            Time::NEVER
-        } else {
-            entry.window_ends.max(entry.verified + TICK)
-        };
-        now >= window_ends.min(entry.expires)
+        // On a slow executor, a short window could lapse every time.
+        let least = if self.has_rejoined { SLOWEST_POLL } else { TICK };
+        now >= entry.window_ends.max(entry.verified + least).min(entry.expires)
     }
 }
 
@@ -107,7 +105,7 @@ impl<T, Reply> State<T, Reply> {
     /// Takes back an item that proved unfit, and puts its caller back ahead of all who came later.
     pub(crate) fn turn_down(
         &mut self,
-        entry: Box<Entry<T>>,
+        mut entry: Box<Entry<T>>,
         verdict: Verdict,
         request: &mut Request,
         reply: impl FnOnce() -> Reply,
@@ -116,24 +114,40 @@ impl<T, Reply> State<T, Reply> {
             self.take_back(entry, verdict);
             return Progress::Failed(self.refusal(ErrorKind::Closed));
         }
-        request.has_rejoined = true;
-        let place = request.place.unwrap_or_else(|| (self.queue.rank_ahead_of_all(), self.now));
-        self.enqueue(request, place, reply());
-        self.take_back(entry, verdict);
+        let (rank, mut since) =
+            request.place.unwrap_or_else(|| (self.queue.rank_ahead_of_all(), self.now));
+        // It was served in time and polled late, which is no reason to fail it now.
+        if !std::mem::replace(&mut request.has_rejoined, true)
+            && self.now >= self.deadline(request, since)
+        {
+            since = self.now;
+        }
+        self.enqueue(request, (rank, since), reply());
+        if verdict == Verdict::Close(CloseReason::Broken) && self.was_just_made(&entry) {
+            self.start_close(entry, CloseReason::Broken);
+            self.died_at_birth();
+        } else {
+            entry.awaits_lending = verdict == Verdict::Reset;
+            self.take_back(entry, verdict);
+        }
         Progress::Queued
     }
 
     #[inline]
     fn enqueue(&mut self, request: &mut Request, (rank, since): (Rank, Time), reply: Reply) {
         request.place = Some((rank, since));
-        let own_timeout = request.own_timeout();
-        // The extra tick keeps a lagging clock from ending the wait early.
-        let deadline = since + own_timeout.unwrap_or(self.settings.acquire_timeout) + TICK;
-        let has_own_timeout = own_timeout.is_some();
+        let (deadline, has_own_timeout) =
+            (self.deadline(request, since), request.own_timeout().is_some());
         self.queue
             .join(Waiter { rank, caller: request.caller, since, deadline, has_own_timeout }, reply);
         self.stir();
         self.wake_by(deadline);
+    }
+
+    /// The extra tick keeps a lagging clock from ending the wait early.
+    #[inline]
+    fn deadline(&self, request: &Request, since: Time) -> Time {
+        since + request.own_timeout().unwrap_or(self.settings.acquire_timeout) + TICK
     }
 
     /// Takes a caller out of the queue. If it is not there, its answer is on its way.

@@ -1,9 +1,10 @@
 //! When to create, how fast, and what a failure means for the waiters.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Effect, Entry, Job, Origin, State};
-use crate::error::Cause;
+use crate::error::{Cause, Unfinished};
 use crate::time::{TICK, Time};
 use crate::{CloseReason, ErrorKind, SlotState};
 
@@ -37,7 +38,9 @@ impl<T, Reply> State<T, Reply> {
         if let Some(Outage { retry_at, .. }) = self.outage {
             if self.now < retry_at {
                 return self.wake_by(retry_at);
-            } else if creating == 0 && self.now > retry_at + self.settings.acquire_timeout {
+            } else if creating == 0
+                && self.now > retry_at + self.settings.acquire_timeout.max(LONGEST_BACKOFF)
+            {
                 // Nobody has tried for a while, so the next failure would not have "lasted".
                 self.outage = None;
             } else {
@@ -72,21 +75,39 @@ impl<T, Reply> State<T, Reply> {
             slot,
             card,
             era,
+            awaits_lending: false,
+            is_new: true,
             last_used: now,
             expires,
             verified: now,
             window_ends: now,
         };
 
-        self.outage = None;
+        self.last_outage = self.outage.take().or(self.last_outage.take());
         self.counters.created += 1;
         self.slots.set_state(slot, SlotState::Leased, now);
         self.announce();
         self.admit(Box::new(entry));
     }
 
-    pub(crate) fn create_failed(&mut self, slot: usize, Failure { cause, permanent }: Failure) {
+    pub(crate) fn create_failed(&mut self, slot: usize, failure: Failure) {
         self.slots.free(slot);
+        self.back_off(failure);
+    }
+
+    pub(super) fn was_just_made(&self, entry: &Entry<T>) -> bool {
+        entry.is_new && self.now < entry.last_used + FIRST_BACKOFF
+    }
+
+    /// A server that accepts and then hangs up has not healed, and must not be dialled flat out.
+    pub(super) fn died_at_birth(&mut self) {
+        let resumed =
+            self.last_outage.take().filter(|outage| self.now < outage.retry_at + LONGEST_BACKOFF);
+        self.outage = self.outage.take().or(resumed);
+        self.back_off(Failure { cause: Arc::new(Unfinished::Unfit), permanent: false });
+    }
+
+    fn back_off(&mut self, Failure { cause, permanent }: Failure) {
         self.counters.failed_creates += 1;
         self.note_error(cause);
 

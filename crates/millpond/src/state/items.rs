@@ -37,8 +37,12 @@ impl<T, Reply> State<T, Reply> {
         }
     }
 
-    pub(crate) fn take_back(&mut self, entry: Box<Entry<T>>, verdict: Verdict) {
+    pub(crate) fn take_back(&mut self, mut entry: Box<Entry<T>>, verdict: Verdict) {
         self.stir();
+        // A ping outlasts the reset that follows it, or one that soils its item would never end.
+        let was_verified = verdict == Verdict::Keep
+            && std::mem::take(&mut entry.awaits_lending)
+            && entry.era == self.era;
         match (verdict, self.reason_to_retire(&entry)) {
             (Verdict::Close(reason), _) => self.condemn(entry, reason),
             (_, Some(reason)) => self.start_close(entry, reason),
@@ -46,7 +50,7 @@ impl<T, Reply> State<T, Reply> {
                 self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
                 self.effects.list.push(Effect::Run(Job::Reset(entry)));
             }
-            (Verdict::Keep, None) if self.is_fresh(&entry) => self.place(entry),
+            (Verdict::Keep, None) if was_verified || self.is_fresh(&entry) => self.place(entry),
             (Verdict::Keep, None) => self.shelve(entry),
         }
         self.balance();

@@ -54,6 +54,8 @@ pub(crate) struct State<T, Reply> {
     /// When the timer will next call `tick`.
     alarm: Time,
     outage: Option<Outage>,
+    /// The one that a create last ended, in case its item proves dead.
+    last_outage: Option<Outage>,
     last_error: Option<(Time, Cause)>,
     warming: usize,
     /// Only the counters are kept here; `stats` fills in the gauges.
@@ -70,6 +72,10 @@ pub(crate) struct Entry<T> {
     pub(crate) card: Arc<Card>,
     /// The era in which it was made or last passed a ping.
     pub(crate) era: Era,
+    /// It is being reset between its verification and its lending.
+    awaits_lending: bool,
+    /// No borrower has had it yet.
+    pub(crate) is_new: bool,
     pub(crate) last_used: Time,
     pub(crate) expires: Time,
     verified: Time,
@@ -132,6 +138,7 @@ impl<T, Reply> State<T, Reply> {
             survey_at: Time::NEVER,
             alarm: Time::NEVER,
             outage: None,
+            last_outage: None,
             last_error: None,
             warming: 0,
             counters: Stats::default(),

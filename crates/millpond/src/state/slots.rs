@@ -49,9 +49,19 @@ pub(super) struct Slot {
 
 /// The runtime that an item was made on. The default one never ends.
 #[derive(Clone, Default)]
-pub(crate) struct Origin(pub(crate) Option<Arc<AtomicBool>>);
+pub(crate) struct Origin(Option<Arc<AtomicBool>>);
 
 impl Origin {
+    #[cfg(feature = "tokio")]
+    pub(crate) fn mortal() -> Self {
+        Self(Some(Arc::default()))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn end(&self) {
+        self.0.iter().for_each(|ended| ended.store(true, SeqCst));
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.0.as_ref().is_some_and(|ended| ended.load(SeqCst))
     }

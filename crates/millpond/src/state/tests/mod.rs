@@ -139,7 +139,7 @@ impl World {
 
     fn give_back(&mut self, index: usize, verdict: Verdict) {
         let mut entry = self.leases.remove(index);
-        entry.last_used = self.now;
+        (entry.last_used, entry.is_new) = (self.now, false);
         entry.card.clear();
         match self.run(|state| (verdict == Verdict::Keep).then(|| state.heir_of(&entry)).flatten())
         {

@@ -40,9 +40,9 @@ fn item_that_outlasts_its_window_with_an_unpolled_waiter_is_pinged() {
     world.poll_waiters();
     assert!(matches!(world.jobs[0], Job::Ping(_)));
     world.finish(0, None);
-    world.pass(SECOND, |_| {});
+    world.pass(ms(499), |_| {});
     world.poll_waiters();
-    assert_eq!(world.leased_items(), [0], "but only once, or a slow executor would starve");
+    assert_eq!(world.leased_items(), [0], "or a slow executor would starve");
 }
 
 #[test]
@@ -250,4 +250,49 @@ fn order_and_deadlines_survive_mass_cancellation() {
     }
     world.stall(3 * SECOND);
     assert_eq!((world.errors.len(), world.stats().waits), (5, 3001));
+}
+
+#[test]
+fn waiter_that_was_served_in_time_and_polled_late_does_not_time_out() {
+    let mut world = World::new(|_| {});
+    world.ask_many(1);
+    world.finish(0, None);
+    world.pass(4 * SECOND, |_| {});
+    world.poll_waiters();
+    world.stall(ms(30));
+    world.settle(None);
+    assert_eq!((world.leased_items(), world.errors.len()), (vec![0], 0));
+}
+
+#[test]
+fn items_that_die_before_their_first_use_count_as_failed_creates() {
+    let mut world = World::new(|_| {});
+    let hang_up = |world: &mut World| {
+        world.settle(None);
+        if let Some(entry) = world.leases.pop() {
+            let request = Request::new(Location::caller(), Patience::Within(60 * SECOND));
+            world.turn_down(entry, Verdict::Close(CloseReason::Broken), request);
+        }
+        world.settle(None);
+    };
+    world.ask_many(1);
+    hang_up(&mut world);
+    world.pass(3 * SECOND, hang_up);
+    assert!((6..12).contains(&world.made), "{}", world.made);
+    assert_eq!(world.state.obstacle(), ErrorKind::BackendFailing);
+}
+
+#[test]
+fn ping_that_soils_its_item_costs_one_reset_and_no_second_ping() {
+    let mut world = World::with_idle(1, |settings| settings.ping_window = Duration::ZERO);
+    world.ask_many(1);
+    world.settle(None);
+    let soiled = world.leases.pop().unwrap();
+    world.turn_down(soiled, Verdict::Reset, Request::new(Location::caller(), Patience::Default));
+    world.finish(0, None);
+    world.poll_waiters();
+    assert_eq!(world.leased_items(), [0]);
+    world.give_all_back();
+    world.ask_many(1);
+    assert!(matches!(world.jobs[0], Job::Ping(_)));
 }
