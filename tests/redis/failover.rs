@@ -12,7 +12,7 @@ async fn serves(on: &mut impl ConnectionLike, server: &RedisServer) -> bool {
     info_has(on, &format!("tcp_port:{}", server.port())).await
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn one_refused_write_moves_the_pool_to_where_the_address_now_leads() {
     for write in ["SET k v", "EVAL return(redis.call('SET','k','v')) 0"] {
         let (old, new) = (RedisServer::start(), RedisServer::start());
@@ -24,6 +24,7 @@ async fn one_refused_write_moves_the_pool_to_where_the_address_now_leads() {
         proxy.redirect(new.port());
 
         assert!(try_run(&mut pool, write).await.unwrap_err().to_string().contains("read only"));
+        run::<()>(&mut *pool.acquire().await.unwrap(), write).await;
         run::<()>(&mut pool, write).await;
         assert!(serves(&mut *held, &old).await);
         drop(held);

@@ -147,7 +147,7 @@ impl Bench {
         }
         let mut entrants = entrants();
         let mut samples = vec![Vec::new(); entrants.len()];
-        // Round 0 warms up. Each round starts with another entrant, so that none always follows the same one.
+        // Round 0 warms up. Each round starts with another entrant.
         for round in 0..=ROUNDS {
             for index in
                 (0..entrants.len()).map(|turn| (turn + round) % samples.len()).collect::<Vec<_>>()

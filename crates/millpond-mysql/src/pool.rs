@@ -145,7 +145,7 @@ impl MySqlPool {
         params: Params,
         call: impl for<'conn> Fn(&'conn mut Conn, &'conn [u8], Params) -> Reply<'conn, T> + Send + Sync,
     ) -> impl Future<Output = Result<T, Error>> + Send {
-        // Both are made here, where the caller's file and line are known. They do nothing until polled.
+        // Made here, where the caller's line is known. They do nothing until polled.
         let (first, second) = (self.0.acquire(), self.0.acquire());
         async move {
             let sql = query.as_query();

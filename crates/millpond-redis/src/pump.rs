@@ -40,10 +40,12 @@ struct Inbox {
     was_crowded: bool,
 }
 
+type Caller = oneshot::Sender<RedisResult<Answer>>;
+
 struct Job {
     request: Request,
     room: usize,
-    caller: oneshot::Sender<RedisResult<Answer>>,
+    caller: Caller,
 }
 
 impl Line {
@@ -103,6 +105,8 @@ struct Pump {
     /// Swapped with the inbox's list, so that neither is allocated again.
     batch: Vec<Job>,
     in_flight: VecDeque<InFlight>,
+    /// Answers from a demoted server, kept until the pool has heard of that.
+    withheld: Vec<(Caller, Answer)>,
     /// Several callers are about, so more jobs are likely to be just behind the first.
     is_crowded: bool,
     has_yielded: bool,
@@ -113,23 +117,24 @@ struct InFlight {
     replies: Replies,
     deadline: Option<Instant>,
     room: usize,
-    caller: oneshot::Sender<RedisResult<Answer>>,
+    caller: Caller,
 }
 
 impl Pump {
     fn start(line: Arc<Line>) {
         let is_crowded = line.inbox().was_crowded;
-        let (batch, in_flight) = Default::default();
+        let (batch, in_flight, withheld) = Default::default();
         let pump = Self {
             line: line.clone(),
             batch,
             in_flight,
+            withheld,
             is_crowded,
             has_yielded: false,
             has_retired: false,
         };
         let mut pump = Box::pin(pump.run());
-        // A lone command goes out from here, so the server need not wait for another thread to wake.
+        // A lone command goes out from here, without waiting for another thread to wake.
         if is_crowded || pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
             line.pool.spawn(pump);
         }
@@ -142,9 +147,9 @@ impl Pump {
                 Ok(mut lease) => {
                     let mut turn = Turn::Starting;
                     let outcome = poll_fn(|cx| self.poll_turn(&mut lease, &mut turn, cx)).await;
-                    // First, so that whoever hears of the failure finds the pool already knowing.
+                    // First, so that whoever hears of a failure finds the pool already knowing.
                     drop(lease);
-                    self.fail_in_flight(outcome.err());
+                    self.answer_the_rest(outcome.err());
                 }
                 // Jobs that came during the wait have not had their time yet.
                 Err(error) if error.is_timeout() => {
@@ -179,10 +184,7 @@ impl Pump {
             }
             self.has_yielded = false;
             // Each lease carries at least one batch, or a busy pool would starve the line.
-            if *turn == Turn::Running
-                && (Lease::is_wanted(lease)
-                    || lease.has_met_demotion(&self.line.pool.resource().failover))
-            {
+            if *turn == Turn::Running && (!self.withheld.is_empty() || Lease::is_wanted(lease)) {
                 *turn = Turn::Ending;
             } else {
                 *turn = Turn::Running;
@@ -251,13 +253,20 @@ impl Pump {
                 && let Some(done) = self.in_flight.pop_front()
             {
                 *freed += done.room;
-                _ = done.caller.send(Ok(answer));
+                if lease.has_met_demotion(&self.line.pool.resource().failover) {
+                    self.withheld.push((done.caller, answer));
+                } else {
+                    _ = done.caller.send(Ok(answer));
+                }
             }
         }
         Poll::Ready(Ok(()))
     }
 
-    fn fail_in_flight(&mut self, error: Option<RedisError>) {
+    fn answer_the_rest(&mut self, error: Option<RedisError>) {
+        for (caller, answer) in self.withheld.drain(..) {
+            _ = caller.send(Ok(answer));
+        }
         for job in self.in_flight.drain(..) {
             self.line.room.add_permits(job.room);
             _ = job.caller.send(Err(error.clone().unwrap_or_else(executor_ended)));
@@ -276,7 +285,7 @@ enum Turn {
 impl Drop for Pump {
     /// A user's own executor may drop it midway.
     fn drop(&mut self) {
-        self.fail_in_flight(None);
+        self.answer_the_rest(None);
         while !self.has_retired && !self.retire_if_idle() {
             self.line.fail_queued(usize::MAX, &executor_ended());
         }

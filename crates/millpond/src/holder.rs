@@ -16,7 +16,8 @@ use crate::time::{Time, rounded};
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Holder {
-    /// The `file:line` that acquired it, or what [`Lease::set_holder`](crate::Lease::set_holder) said.
+    /// The `file:line` that acquired it, or what
+    /// [`Lease::set_holder`](crate::Lease::set_holder) said.
     pub name: String,
     /// How long it has been held.
     #[cfg_attr(feature = "serde", serde(serialize_with = "crate::stats::seconds"))]

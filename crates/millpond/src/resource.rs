@@ -53,7 +53,8 @@ pub trait Resource: Send + Sync + 'static {
     /// [`CloseReason::may_answer`]. By default the item is dropped.
     ///
     /// # Cancel safety
-    /// Dropped after `ping_timeout`, or `create_timeout` if [`close_connects`](Self::close_connects).
+    /// Dropped after `ping_timeout`, or `create_timeout` if
+    /// [`close_connects`](Self::close_connects).
     fn close(&self, item: Self::Item, reason: CloseReason) -> impl Future<Output = ()> + Send {
         let _ = reason;
         async { drop(item) }

@@ -11,7 +11,7 @@ const MOST_SLOTS: usize = 1_000_000;
 macro_rules! with_settings {
     ($then:ident) => {
         $then! {
-            /// The name in errors, reports, traces and metrics. Left empty, it is `pool-1`, `pool-2`, ...
+            /// The name in errors, reports, traces and metrics. Default: `pool-1`, `pool-2`, ...
             name: String = String::new(),
             /// The most items, counting those being made or closed. Default: 16.
             max_size: usize = 16,

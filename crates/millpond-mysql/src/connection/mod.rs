@@ -1,26 +1,24 @@
 //! The item: a connection that sees each statement start and end.
 
-use std::fmt;
-use std::time::{Duration, Instant};
+mod between_leases;
+mod socket;
 
-use futures::FutureExt;
-use millpond::Condition;
-use millpond::driver::{Failover, Timer};
+use std::fmt;
+use std::time::Instant;
+
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Error, QueryResult, Result, TextProtocol};
+use mysql_async::{Conn, QueryResult, Result, TextProtocol};
 
 use crate::error::{casts_doubt, is_lost, is_read_only, other};
 use crate::kill::Identity;
 use crate::ledger::{Ledger, Status};
 use crate::session::Baseline;
-use crate::sql::{self, Class, Effect};
+use crate::sql::{self, Class};
+use socket::Socket;
 
 /// Ignores the server's `completion_type`.
 pub(crate) const ROLLBACK: &str = "ROLLBACK AND NO CHAIN NO RELEASE";
-
-/// The rows of a read that are left at return get this long to arrive. Beyond it, reconnecting is cheaper.
-const DRAIN_LIMIT: Duration = Duration::from_millis(50);
 
 /// An exclusive connection, with the query methods of [`Queryable`] under the same names.
 ///
@@ -76,7 +74,7 @@ impl Connection {
         baseline: Baseline,
     ) -> Self {
         Self {
-            conn: Socket(Some(conn)),
+            conn: Socket::new(conn),
             health: Health::Ready,
             ledger: Ledger::default(),
             streaming: None,
@@ -223,7 +221,7 @@ impl Connection {
     async fn drain(&mut self) -> Result<()> {
         let Some(class) = self.streaming else { return Ok(()) };
         let drained = if self.has_unread_rows() {
-            // Only the client knows whether the rows are text or binary. It skips them before any command.
+            // Only the client knows if the rows are text or binary. It skips them before a command.
             self.conn.ping().await
         } else {
             QueryResult::<TextProtocol>::new(&mut *self.conn).drop_result().await
@@ -246,94 +244,6 @@ impl Connection {
     pub(crate) fn has_run(&self) -> bool {
         self.ledger.has_run() || self.streaming.is_some()
     }
-
-    pub(crate) fn condition(&mut self, failover: &Failover, always_reset: bool) -> Condition {
-        self.latch_interruption();
-        if let Some(class) = self.streaming
-            && self.health == Health::Ready
-            && !class.effect.is_dirty()
-            && !self.has_unread_rows()
-        {
-            self.streaming = None;
-            self.record(class, true, true);
-        }
-        // Without a cache, the client never closes the statements that it prepares.
-        let always_reset = always_reset || self.conn.opts().stmt_cache_size() == 0;
-        self.ledger.is_dirty |= always_reset && self.has_run();
-        self.ledger.end_lease();
-        self.guard = Guard::None;
-        self.was_refused_a_write = self.was_refused_a_write && failover.is_demotion(self.connected);
-        match self.health {
-            _ if self.was_refused_a_write => Condition::RetireAll,
-            Health::Dead => Condition::Broken,
-            Health::Ready if self.streaming.is_none() && self.ledger.is_clean() => Condition::Clean,
-            // An interrupted one is not `Broken`, which would cast doubt on the others.
-            Health::Ready | Health::Busy => Condition::Dirty,
-        }
-    }
-
-    pub(crate) async fn verify(&mut self) -> Result<()> {
-        let pinged = self.unattended().ping().await;
-        pinged.map(|()| self.health = Health::Ready)
-    }
-
-    /// For the pool's own calls. If one is cut short, no statement is left to stop.
-    fn unattended(&mut self) -> &mut Conn {
-        self.health = Health::Dead;
-        &mut self.conn
-    }
-
-    pub(crate) async fn clean(&mut self) -> Result<Condition> {
-        if self.health != Health::Ready {
-            return Ok(Condition::Dirty);
-        }
-        self.health = Health::Busy;
-        // Anything but a read has work still to do, and gets all of the reset's time.
-        let is_read = self.streaming.is_some_and(|class| class.effect == Effect::Read);
-        let limit = if is_read { DRAIN_LIMIT } else { Duration::MAX };
-        match Timer::new().timeout(limit, self.drain()).await {
-            Some(Ok(()) | Err(Error::Server(_))) => {}
-            Some(Err(_)) | None => return Ok(Condition::Dirty),
-        }
-        self.ledger.end_lease();
-        self.unattended();
-        if self.ledger.is_dirty {
-            if !self.renew().await? {
-                return Ok(Condition::Dirty);
-            }
-        } else {
-            // These keep the statement cache.
-            let steps = [
-                (&mut self.ledger.in_transaction, ROLLBACK),
-                (&mut self.ledger.made_id, "DO LAST_INSERT_ID(0)"),
-            ];
-            let due: Vec<_> = steps
-                .into_iter()
-                .filter_map(|(is_due, sql)| std::mem::take(is_due).then_some(sql))
-                .collect();
-            if !due.is_empty() {
-                self.conn.query_drop(due.join(";")).await?;
-            }
-        }
-        self.health = Health::Ready;
-        Ok(Condition::Clean)
-    }
-
-    pub(crate) fn may_be_running(&self) -> bool {
-        self.health == Health::Busy || self.streaming.is_some()
-    }
-
-    /// Closes the socket, and says which session may still be running a statement.
-    pub(crate) async fn hang_up(mut self, politely: bool) -> Option<Identity> {
-        self.latch_interruption();
-        if self.health == Health::Busy || (self.health == Health::Ready && self.has_unread_rows()) {
-            return self.identity;
-        }
-        if politely {
-            _ = self.conn.0.take()?.disconnect().await;
-        }
-        None
-    }
 }
 
 /// The client's `Debug` would print the password.
@@ -343,30 +253,5 @@ impl fmt::Debug for Connection {
             .field("id", &self.conn.id())
             .field("health", &self.health)
             .finish_non_exhaustive()
-    }
-}
-
-/// A `Conn` that closes when it is dropped. The client's own drop starts a task that keeps the
-/// socket open until all pending rows have come.
-struct Socket(Option<Conn>);
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        // One poll is enough to say goodbye on an idle socket.
-        self.0.take().and_then(|conn| conn.disconnect().now_or_never());
-    }
-}
-
-impl std::ops::Deref for Socket {
-    type Target = Conn;
-
-    fn deref(&self) -> &Conn {
-        self.0.as_ref().expect("taken only to close it")
-    }
-}
-
-impl std::ops::DerefMut for Socket {
-    fn deref_mut(&mut self) -> &mut Conn {
-        self.0.as_mut().expect("taken only to close it")
     }
 }
