@@ -5,6 +5,8 @@
 //! ab -c 8 -n 8 http://127.0.0.1:3000/     # four connections open, and serve two waves
 //! curl http://127.0.0.1:3000/report       # four seconds later, two remain
 //! ```
+//!
+//! `ab` reports three seconds, since it sends its first request alone.
 
 mod http;
 

@@ -10,6 +10,7 @@ use testbed::*;
 fn footprint_stays_small() {
     lending_allocates_nothing();
     waiter_costs_under_512_bytes();
+    callers_who_give_up_behind_a_stuck_one_leave_nothing();
     idle_pools_cost_no_threads_and_no_wake_ups();
 }
 
@@ -43,6 +44,21 @@ fn waiter_costs_under_512_bytes() {
     });
     assert!(allocations.bytes_max / 70_000 < 512, "{allocations:?}");
     assert!(allocations.bytes_current < 100_000, "the burst's memory is given back");
+}
+
+fn callers_who_give_up_behind_a_stuck_one_leave_nothing() {
+    let pool = warm_pool(1);
+    let (_held, mut stuck, mut latest) =
+        (pool.acquire_blocking().unwrap(), pool.acquire(), pool.acquire());
+    assert!(poll_once(&mut stuck).is_pending());
+    let allocations = allocation_counter::measure(|| {
+        for _ in 0..50_000 {
+            let mut next = pool.acquire();
+            assert!(poll_once(&mut next).is_pending());
+            latest = next;
+        }
+    });
+    assert!(allocations.bytes_max < 300_000, "{allocations:?}");
 }
 
 /// The threads, and how often those other than this one have been put to sleep.

@@ -84,3 +84,51 @@ impl Ledger {
         !(self.is_dirty || self.in_transaction || self.made_id)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const READ: Class = Class::plain(Effect::Read);
+
+    fn ended(in_transaction: bool, warned: bool) -> Option<Status> {
+        Some(Status { in_transaction, warned, may_have_made_id: false })
+    }
+
+    /// A lease that follows another and has run these statements.
+    fn after(statements: &[(Class, Option<Status>)]) -> Ledger {
+        let mut ledger = Ledger { has_traces: true, ..Ledger::default() };
+        statements.iter().for_each(|&(class, status)| ledger.record(class, status, true));
+        ledger
+    }
+
+    #[test]
+    fn no_reset_wipes_a_write_or_a_transaction() {
+        let plain = (READ, ended(false, false));
+        assert!(after(&[plain, plain]).must_reset_before(Peek::Anything));
+        for own in [(Class::plain(Effect::Write), ended(false, false)), (READ, ended(true, false))]
+        {
+            assert!(!after(&[own, plain]).must_reset_before(Peek::Anything));
+        }
+    }
+
+    #[test]
+    fn only_the_last_reads_warnings_are_the_borrowers_own() {
+        let (quiet, warned) = ((READ, ended(false, false)), (READ, ended(false, true)));
+        assert!(!after(&[quiet, warned]).must_reset_before(Peek::Warnings));
+        assert!(after(&[warned, quiet]).must_reset_before(Peek::Warnings));
+    }
+
+    #[test]
+    fn after_an_error_a_transaction_is_assumed_wherever_one_could_be_open() {
+        for (effect, autocommit, is_open) in [
+            (Effect::Write, true, false),
+            (Effect::Write, false, true),
+            (Effect::Begin, true, true),
+        ] {
+            let mut ledger = Ledger::default();
+            ledger.record(Class::plain(effect), None, autocommit);
+            assert_eq!(ledger.in_transaction, is_open);
+        }
+    }
+}

@@ -132,3 +132,39 @@ fn is_read_only(error: &ServerError) -> bool {
         || (matches!(error.code(), "ERR" | "EXECABORT")
             && details.contains("READONLY You can't write"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(exchanges: &[(Option<Step>, &str)]) -> Session {
+        let mut session = Session::new(0, None);
+        for (step, reply) in exchanges {
+            session.expect(1, step.map(|step| (0, step)).as_slice());
+            session
+                .observe(&mut redis::parse_redis_value(format!("{reply}\r\n").as_bytes()).unwrap());
+        }
+        session
+    }
+
+    #[test]
+    fn exec_that_fails_without_aborting_leaves_the_session_in_doubt() {
+        let exec = |reply| after(&[(Some(Step::Multi), "+OK"), (Some(Step::Exec), reply)]);
+        assert!(exec("-EXECABORT Transaction discarded").is_clean());
+        assert!(exec("-NOPERM no permissions to run 'exec'").is_tainted);
+        assert!(after(&[(Some(Step::Multi), "+OK"), (Some(Step::Taint), "+RESET")]).is_tainted);
+    }
+
+    #[test]
+    fn refused_write_is_recognized_in_its_wrappers() {
+        for (reply, is_refusal) in [
+            ("-UNBLOCKED force unblock, instance state changed (master -> replica?)", true),
+            ("-UNBLOCKED client unblocked via CLIENT UNBLOCK", false),
+            ("-EXECABORT Transaction discarded because of: READONLY You can't write", true),
+            ("-ERR Error running script: -READONLY You can't write", true),
+            ("-ERR syntax error", false),
+        ] {
+            assert_eq!(after(&[(None, reply)]).was_refused_a_write, is_refusal, "{reply}");
+        }
+    }
+}

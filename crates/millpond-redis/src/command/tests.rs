@@ -113,6 +113,7 @@ fn table_agrees_with_the_live_server() {
 
 #[test]
 fn each_name_is_listed_once_and_fits_the_lookup() {
+    assert_eq!(Spec::of(&command("object unheard-of")).name, "OBJECT");
     let mut seen = HashMap::new();
     for name in table::TABLE.iter().flat_map(|row| row.3.split_whitespace()) {
         assert_eq!(seen.insert(name, ()), None, "{name}");

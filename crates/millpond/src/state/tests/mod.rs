@@ -1,5 +1,6 @@
 //! The state machine under a manual clock.
 
+mod edges;
 mod properties;
 mod rules;
 
@@ -28,6 +29,8 @@ struct World {
     errors: Vec<Error>,
     warnings: usize,
 }
+
+const SECOND: Duration = ms(1000);
 
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

@@ -1,8 +1,6 @@
 use super::*;
 use crate::ErrorKind;
 
-const SECOND: Duration = ms(1000);
-
 #[test]
 fn waiter_times_out_no_earlier_than_asked_and_soon_after() {
     let mut world = World::new(|settings| settings.max_size = 1);
