@@ -22,12 +22,13 @@ impl Jobs {
         let mut lease = self.redis.acquire().await.ok()?;
         let (asked, mut probe) = (Instant::now(), redis::pipe());
         // A leftover `WATCH` would abort this, and a leftover `MULTI` would be an error.
-        probe.atomic().cmd("ECHO").arg(job).cmd("CLIENT").arg("INFO");
-        let seen = probe.query_async::<Option<(u64, String)>>(&mut *lease).await;
+        probe.atomic().cmd("ECHO").arg(job).cmd("CLIENT").arg("INFO").cmd("INFO").arg("server");
+        let seen = probe.query_async::<Option<(u64, String, redis::InfoDict)>>(&mut *lease).await;
         assert!(seen.as_ref().err().is_none_or(|error| error.is_io_error()), "{seen:?}");
-        let (echo, info) = seen.ok()?.expect("an earlier borrower's WATCH");
+        let (echo, info, server) = seen.ok()?.expect("an earlier borrower's WATCH");
         assert!(echo == job && info.contains(" name= ") && info.contains(" db=0 "), "{info}");
-        log.saw(info.split(" laddr").next()?.into(), asked);
+        // Ids and ports both come round again after a restart.
+        log.saw(server.get::<String>("run_id").unwrap() + info.split(' ').next()?, asked);
         Some(lease)
     }
 }

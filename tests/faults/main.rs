@@ -76,14 +76,21 @@ fn panic_holding<R: Resource>(_lease: Lease<R>) -> ! {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn both_drivers_ride_out_every_fault() {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (seed, span) = (number("FAULT_SEED", 1), Duration::from_secs(number("FAULT_SECONDS", 3)));
-    run::<jobs::Jobs>("Redis", seed, span).await;
-    run::<transfers::Transfers>("MySQL", seed, span).await;
+async fn redis_rides_out_every_fault() {
+    run::<jobs::Jobs>("Redis").await;
 }
 
-async fn run<W: Workload>(name: &str, seed: u64, span: Duration) {
+#[tokio::test(flavor = "multi_thread")]
+async fn mysql_rides_out_every_fault() {
+    run::<transfers::Transfers>("MySQL").await;
+}
+
+async fn run<W: Workload>(name: &str) {
+    // Memory and open files are counted for the whole process.
+    static ALONE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _alone = ALONE.lock().await;
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (seed, span) = (number("FAULT_SEED", 1), Duration::from_secs(number("FAULT_SECONDS", 3)));
     let workload = Arc::new(W::start());
     let footprint = || {
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();

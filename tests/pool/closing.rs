@@ -49,3 +49,31 @@ async fn dropping_the_last_handle_closes_the_items_and_ends_all_work() {
     eventually!(tokio::runtime::Handle::current().metrics().num_alive_tasks() == 0);
     assert_eq!(fake.calls(Call::Close), 3);
 }
+
+#[tokio::test]
+async fn close_that_has_to_connect_gets_the_time_of_a_create() {
+    struct Farewell(std::sync::mpsc::Sender<CloseReason>);
+    impl millpond::Resource for Farewell {
+        type Item = ();
+        type Error = FakeError;
+
+        async fn create(&self) -> Result<(), FakeError> {
+            Ok(())
+        }
+
+        async fn close(&self, (): (), reason: CloseReason) {
+            sleep(ms(50)).await;
+            self.0.send(reason).unwrap();
+        }
+
+        fn close_connects(&self, (): &()) -> bool {
+            true
+        }
+    }
+
+    let (said, heard) = std::sync::mpsc::channel();
+    let pool = Pool::builder(Farewell(said)).ping_timeout(ms(1)).build().unwrap();
+    pool.warm_up().await.unwrap();
+    pool.close().await;
+    assert!(heard.try_recv().unwrap().may_answer());
+}

@@ -110,3 +110,47 @@ async fn metrics_follow_the_pool_under_opentelemetry_names() {
     drop(pool);
     eventually!(shows("max", "", 0));
 }
+
+#[tokio::test]
+async fn report_forgets_a_holder_who_has_left_and_sums_up_a_long_queue() {
+    let (pool, _) = pool(|pool| pool.max_size(1));
+    Lease::discard(pool.acquire().await.unwrap());
+    drop(pool.acquire().await.unwrap());
+    assert_eq!(pool.report().slots[0].holder, None);
+    assert!(!pool.is_closed());
+    assert_eq!(pool.stats().closed.iter().collect::<Vec<_>>(), [(CloseReason::Discarded, 1)]);
+    assert_eq!(pool.stats().closed.total(), 1);
+
+    let _held = pool.acquire().await.unwrap();
+    let _waiters: Vec<_> = (0..12).map(|_| queued(pool.acquire_within(PATIENCE))).collect();
+    sleep(ms(50)).await;
+    let report = pool.report();
+    assert!(report.to_string().contains("and 2 more waiting"));
+    let holder = report.slots[0].holder.as_ref().unwrap();
+    assert!(
+        holder.to_string().starts_with(&format!("{:?} by ", ms(holder.held.as_millis() as u64)))
+    );
+}
+
+#[tokio::test]
+async fn backend_error_is_told_with_its_sources_and_retried_by_default() {
+    #[derive(Debug)]
+    struct Terse(FakeError);
+    impl std::fmt::Display for Terse {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("db error")
+        }
+    }
+    impl std::error::Error for Terse {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    let failing = millpond::from_fn(|| async { Err::<(), _>(Terse(FakeError::Refused)) });
+    let error = Pool::builder(failing).build().unwrap().acquire_within(ms(500)).await.unwrap_err();
+    assert!(
+        error.is_timeout() && error.to_string().ends_with("db error: connection refused"),
+        "{error}"
+    );
+}

@@ -84,6 +84,7 @@ fn settings_load_from_a_file_and_the_environment() {
     assert_eq!((settings.min_size, settings.acquire_timeout), (2, ms(1500)));
     assert_eq!((settings.keepalive, settings.ping_window), (Duration::MAX, Duration::ZERO));
     assert_eq!(settings.idle_timeout, ms(90 * 60 * 1000));
+    assert_eq!(serde_json::from_str::<Settings>(r#"{"max_size": 3}"#).unwrap().max_size, 3);
     let pool = Pool::builder(Fake::default()).settings(settings).build().unwrap();
     assert_eq!((pool.name(), pool.stats().max_size), ("orders", 4));
 }

@@ -53,13 +53,12 @@ async fn warm_up_opens_min_size_and_at_least_one() {
 }
 
 #[tokio::test]
-async fn warm_up_outlasts_the_acquire_timeout_while_it_gains() {
+async fn warm_up_outlasts_the_timeouts_while_it_gains() {
     let fake = Fake::default();
-    fake.always(Call::Create, Act::Take(ms(50)));
-    let pool =
-        Pool::builder(fake.clone()).min_size(4).max_concurrent_creates(1).acquire_timeout(ms(10));
-    pool.build().unwrap().warm_up().await.unwrap();
-    assert_eq!(fake.calls(Call::Create), 4);
+    fake.always(Call::Create, Act::Take(ms(100)));
+    let pool = Pool::builder(fake.clone()).min_size(12).max_concurrent_creates(1);
+    pool.acquire_timeout(ms(10)).create_timeout(ms(1000)).build().unwrap().warm_up().await.unwrap();
+    assert_eq!(fake.calls(Call::Create), 12);
 }
 
 #[tokio::test]
@@ -118,4 +117,20 @@ async fn invalidate_retires_idle_leased_and_half_made_items() {
     drop(held);
     assert_eq!(pool.acquire().await.unwrap().id, 3);
     assert_eq!(pool.stats().closed[CloseReason::Invalidated], 3);
+}
+
+#[tokio::test]
+async fn item_made_for_a_warm_up_idles_out_afterwards() {
+    let (pool, fake) = pool(|pool| pool.idle_timeout(ms(20)));
+    pool.warm_up().await.unwrap();
+    eventually!(fake.live() == 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn refills_are_made_on_the_callers_runtime() {
+    let made_on =
+        millpond::from_fn(|| async { tokio::runtime::Handle::try_current().map(|on| on.id()) });
+    let pool = Pool::builder(made_on).min_size(1).max_lifetime(ms(100)).build().unwrap();
+    eventually!(pool.stats().created > 2);
+    assert_eq!(*pool.acquire().await.unwrap(), tokio::runtime::Handle::current().id());
 }
