@@ -26,7 +26,8 @@ impl Transfers {
     async fn lease(&self, job: u64, log: &Log) -> Option<Lease<MySql>> {
         let mut lease = self.mysql.acquire().await.ok()?;
         // A plain read, since anything else would have the session reset first.
-        let probe = "SELECT ?, CONCAT(CONNECTION_ID(), ' ', RIGHT(UUID(), 17)), CONCAT_WS(' ', DATABASE(), \
+        let probe = "SELECT ?, CONCAT_WS(' ', CONNECTION_ID(), UUID_SHORT() >> 24, RIGHT(UUID(), 17)), \
+            CONCAT_WS(' ', DATABASE(), \
             LAST_INSERT_ID(), CHARSET('a'), HOUR(FROM_UNIXTIME(1)), (SELECT COUNT(*) FROM app.vacant))";
         let asked = Instant::now();
         let (echo, session, state): (u64, String, String) =
