@@ -8,6 +8,7 @@ use super::{Effect, Entry, State, Verdict};
 use crate::time::{TICK, Time};
 use crate::{CloseReason, Error, ErrorKind, SlotState};
 
+/// The shortest window for a caller that has already turned an item down.
 const SLOWEST_POLL: Duration = Duration::from_millis(500);
 
 /// One call of `acquire`, across its attempts.
@@ -124,7 +125,7 @@ impl<T, Reply> State<T, Reply> {
         }
         self.enqueue(request, (rank, since), reply());
         if verdict == Verdict::Close(CloseReason::Broken) && self.was_just_made(&entry) {
-            self.start_close(entry, CloseReason::Broken);
+            self.condemn(entry, CloseReason::Broken);
             self.died_at_birth();
         } else {
             entry.awaits_lending = verdict == Verdict::Reset;

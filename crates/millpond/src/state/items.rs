@@ -142,7 +142,7 @@ impl<T, Reply> State<T, Reply> {
     }
 
     /// Closes an item, and draws the conclusion for the others.
-    fn condemn(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {
+    pub(super) fn condemn(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {
         // A retired item speaks of a server that its successors may have left already.
         let speaks_for_all = self.slots[entry.slot].retired.is_none();
         self.start_close(entry, reason);

@@ -146,3 +146,14 @@ fn busy_pool_is_surveyed_four_times_a_second_and_a_huge_one_less_often() {
         assert_eq!(world.ticks, surveys);
     }
 }
+
+#[test]
+fn item_that_dies_at_birth_casts_doubt_like_any_other() {
+    let mut world = World::new(|settings| settings.min_size = 3);
+    world.settle(None);
+    world.ask_many(1);
+    let request = Request::new(Location::caller(), Patience::Default);
+    let dead = world.leases.remove(0);
+    world.turn_down(dead, Verdict::Close(CloseReason::Broken), request);
+    assert_eq!((world.stats().checking, world.stats().failed_creates), (2, 1));
+}
