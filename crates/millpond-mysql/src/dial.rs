@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use millpond::Resource;
 use millpond::driver::{Role, Timer};
 use mysql_async::{Conn, Error, IoError, Opts, OptsBuilder, Result};
 
@@ -45,7 +46,7 @@ impl MySql {
     /// One error for all hosts. `None` stands for a host that is read-only.
     fn summarize(&self, mut failures: Vec<(usize, Option<Error>)>) -> Error {
         let is_hopeless = |(_, error): &(_, Option<Error>)| {
-            error.as_ref().is_some_and(|error| self.is_hopeless(error))
+            error.as_ref().is_some_and(|error| self.is_permanent(error))
         };
         if failures.iter().all(is_hopeless)
             && let Some((_, Some(error))) = failures.pop()

@@ -91,10 +91,6 @@ impl MySql {
         self.failover.role = role;
         self
     }
-
-    pub(crate) fn is_hopeless(&self, error: &Error) -> bool {
-        is_misconfigured(error) || (is_refused_login(error) && self.provider.is_none())
-    }
 }
 
 impl Resource for MySql {
@@ -133,7 +129,7 @@ impl Resource for MySql {
     }
 
     fn is_permanent(&self, error: &Error) -> bool {
-        self.is_hopeless(error)
+        is_misconfigured(error) || (is_refused_login(error) && self.provider.is_none())
     }
 }
 

@@ -86,7 +86,7 @@ impl<R: Resource> Lease<R> {
             return heir.send(Ok(entry));
         }
         let pool = pool.clone();
-        pool.cells.put(entry, |unkept| pool.shelve(unkept, now));
+        pool.cells.put(entry, |unkept| pool.take_back_clean(unkept, now));
     }
 }
 

@@ -103,7 +103,7 @@ impl<R: Resource> Shared<R> {
 
     /// Takes back a clean item that no cell could keep.
     #[inline(never)]
-    pub(crate) fn shelve(self: &Arc<Self>, entry: Stocked<R>, now: Time) {
+    pub(crate) fn take_back_clean(self: &Arc<Self>, entry: Stocked<R>, now: Time) {
         self.transition(now, |state| state.take_back(entry, Verdict::Keep));
     }
 
