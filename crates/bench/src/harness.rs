@@ -8,6 +8,8 @@ use futures::future::{BoxFuture, join_all};
 use tokio::runtime::{Builder, Runtime};
 
 const ROUNDS: usize = 15;
+/// A row with a target has to tell a few percent from noise.
+const TARGETED_ROUNDS: usize = 41;
 const SAMPLE: Duration = Duration::from_millis(100);
 
 pub static TOKIO: LazyLock<Runtime> =
@@ -148,7 +150,7 @@ impl Bench {
         let mut entrants = entrants();
         let mut samples = vec![Vec::new(); entrants.len()];
         // Round 0 warms up. Each round starts with another entrant.
-        for round in 0..=ROUNDS {
+        for round in 0..=target.map_or(ROUNDS, |_| TARGETED_ROUNDS) {
             for index in
                 (0..entrants.len()).map(|turn| (turn + round) % samples.len()).collect::<Vec<_>>()
             {
@@ -158,9 +160,11 @@ impl Bench {
         }
         // Ratios are taken within a round, since the machine's speed drifts between rounds.
         let ratio_to = |peer: &Vec<f64>| {
-            median(peer.iter().zip(&samples[0]).map(|(theirs, ours)| theirs / ours).collect())
+            Ratio::of(peer.iter().zip(&samples[0]).map(|(theirs, ours)| theirs / ours).collect())
         };
-        let ratio = samples[1..].iter().map(ratio_to).fold(f64::MAX, f64::min);
+        let ratios = samples[1..].iter().map(ratio_to);
+        let Ratio { median: ratio, low, high } =
+            ratios.min_by(|a, b| a.median.total_cmp(&b.median)).unwrap();
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
         let peers: Vec<_> = entrants
             .iter()
@@ -172,7 +176,7 @@ impl Bench {
             format!("{target}x{}", if ratio < target { ", missed" } else { "" })
         });
         println!(
-            "| {title} | {} | {} | **{ratio:.2}x** | {verdict} |",
+            "| {title} | {} | {} | **{ratio:.2}x** ({low:.2}–{high:.2}) | {verdict} |",
             show(&samples[0]),
             peers.join("; ")
         );
@@ -180,14 +184,26 @@ impl Bench {
     }
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    *values.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1
+/// A median, and its 95% confidence interval.
+struct Ratio {
+    median: f64,
+    low: f64,
+    high: f64,
+}
+
+impl Ratio {
+    fn of(mut rounds: Vec<f64>) -> Self {
+        rounds.sort_by(f64::total_cmp);
+        // The number of rounds below the true median is binomial: two deviations are √n.
+        let (middle, reach) = (rounds.len() / 2, (rounds.len() as f64).sqrt().round() as usize);
+        Self { median: rounds[middle], low: rounds[middle - reach], high: rounds[middle + reach] }
+    }
 }
 
 /// The median, and half the interquartile range as a share of it.
 fn show(sorted: &[f64]) -> String {
-    let median = sorted[ROUNDS / 2];
-    let spread = (sorted[ROUNDS * 3 / 4] - sorted[ROUNDS / 4]) / 2.0 / median * 100.0;
+    let [lower, median, upper] = [1, 2, 3].map(|quarters| sorted[sorted.len() * quarters / 4]);
+    let spread = (upper - lower) / 2.0 / median * 100.0;
     let (amount, unit) = match median {
         ..1e3 => (median, "ns"),
         ..1e6 => (median / 1e3, "µs"),
