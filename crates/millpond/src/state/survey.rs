@@ -19,7 +19,10 @@ const REST_PER_SLOT: Duration = Duration::from_micros(20);
 impl<T, Reply> State<T, Reply> {
     /// Does what is due, and returns when to call again.
     pub(crate) fn tick(&mut self) -> Time {
-        self.alarm = Time::NEVER;
+        // An alarm that is no longer needed stays set, or each ping would wake the timer anew.
+        if self.now >= self.alarm {
+            self.alarm = Time::NEVER;
+        }
         if self.now >= self.survey_at {
             self.survey();
         }

@@ -294,3 +294,20 @@ fn ping_that_soils_its_item_costs_one_reset_and_no_second_ping() {
     world.ask_many(1);
     assert!(matches!(world.jobs[0], Job::Ping(_)));
 }
+
+#[test]
+fn quick_pings_do_not_each_wake_the_timer() {
+    let mut world = World::with_idle(2, |settings| settings.ping_window = Duration::ZERO);
+    for _ in 0..100 {
+        let set_for = world.alarm;
+        world.ask_many(1);
+        world.settle(None);
+        world.give_all_back();
+        if world.alarm != set_for {
+            // The timer wakes to read its new deadline, and by then the ping is over.
+            world.ticks += 1;
+            world.alarm = world.run(State::tick);
+        }
+    }
+    assert_eq!(world.ticks, 1);
+}
