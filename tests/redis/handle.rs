@@ -159,3 +159,25 @@ async fn late_command_does_not_inherit_an_earlier_ones_deadline() {
     };
     tokio::join!(biased; give_up_and_release, run::<()>(&mut late, "PING"));
 }
+
+#[tokio::test]
+async fn caller_that_never_collects_its_answer_stalls_no_batch() {
+    let server = RedisServer::start();
+    let pool = pool_of(1, at(server.url()));
+    let mut absent = pool.clone();
+    let mut stalled = Box::pin(try_run(&mut absent, "PING"));
+    assert!(testbed::poll_once(&mut stalled).is_pending());
+
+    // Each stops at another round, so the last batches are never full.
+    let crowd = (0..64).map(|rounds| {
+        let mut pool = pool.clone();
+        async move {
+            for _ in 0..rounds {
+                run::<u32>(&mut pool, "INCR n").await;
+            }
+        }
+    });
+    within(PATIENCE, join_all(crowd.map(tokio::spawn))).await.unwrap();
+    assert_eq!(run::<u32>(&mut pool.clone(), "GET n").await, 63 * 64 / 2);
+    eventually!(pool.pool().stats().leased == 0);
+}

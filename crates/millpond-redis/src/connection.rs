@@ -192,10 +192,11 @@ impl Link {
         }
     }
 
-    async fn ask(&mut self, request: Request) -> RedisResult<Answer> {
+    /// Not `async`, whose future would keep room for the request and be copied with it.
+    fn ask(&mut self, request: Request) -> impl Future<Output = RedisResult<Answer>> {
         let (mut abandoned, mut replies) = (self.session.owed(), Replies::expect(request.replies));
         self.send(request);
-        poll_fn(|cx| {
+        poll_fn(move |cx| {
             loop {
                 let reply = ready!(self.poll_reply(cx))?;
                 if abandoned > 0 {
@@ -205,7 +206,6 @@ impl Link {
                 }
             }
         })
-        .await
     }
 
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<RedisResult<Value>> {

@@ -41,3 +41,10 @@ pub(crate) fn no_connection(error: millpond::Error) -> RedisError {
     };
     io::Error::new(kind, error).into()
 }
+
+pub(crate) fn executor_ended() -> RedisError {
+    io_error(
+        io::ErrorKind::ConnectionAborted,
+        "the pool's executor ended; the command may have run",
+    )
+}

@@ -5,6 +5,7 @@ mod connection;
 mod dial;
 mod errors;
 mod handshake;
+mod line;
 mod pool;
 mod prefix;
 mod pump;

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::channel::oneshot;
+use futures::future::Either;
 use millpond::driver::Timer;
 use millpond::{Lease, Pool};
 use redis::aio::{ConnectionLike, PubSub};
@@ -12,8 +13,8 @@ use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
 
 use crate::Redis;
 use crate::errors::{bad_settings, io_error, no_connection};
+use crate::line::Line;
 use crate::prefix::Prefix;
-use crate::pump::Line;
 use crate::request::{Answer, Audience, Request};
 
 /// A cloneable handle that is itself a [`ConnectionLike`]: `pool.get("k").await`.
@@ -76,11 +77,11 @@ impl RedisPool {
         self.pool().resource().prefix.as_deref()
     }
 
-    async fn send(&self, request: Request) -> RedisResult<Answer> {
+    fn send(&self, request: Request) -> impl Future<Output = RedisResult<Answer>> {
         match request.wait {
-            None => self.0.submit(request).await,
+            None => Either::Left(self.0.submit(request)),
             // Boxed, or every command's future would be as large as this one.
-            Some(_) => Box::pin(self.send_alone(request)).await,
+            Some(_) => Either::Right(Box::pin(self.send_alone(request))),
         }
     }
 
