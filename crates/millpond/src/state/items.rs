@@ -1,5 +1,6 @@
 //! Transitions that move an item: returned, pinged, reset, closed.
 
+use super::slots::CHECK_PATIENCE;
 use super::{Effect, Entry, Job, State};
 use crate::error::Cause;
 use crate::time::TICK;
@@ -46,10 +47,7 @@ impl<T, Reply> State<T, Reply> {
         match (verdict, self.reason_to_retire(&entry)) {
             (Verdict::Close(reason), _) => self.condemn(entry, reason),
             (_, Some(reason)) => self.start_close(entry, reason),
-            (Verdict::Reset, None) => {
-                self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
-                self.effects.list.push(Effect::Run(Job::Reset(entry)));
-            }
+            (Verdict::Reset, None) => self.start_reset(entry),
             (Verdict::Keep, None) if was_verified || self.is_fresh(&entry) => self.place(entry),
             (Verdict::Keep, None) => self.shelve(entry),
         }
@@ -159,6 +157,15 @@ impl<T, Reply> State<T, Reply> {
     pub(super) fn start_ping(&mut self, entry: Box<Entry<T>>) {
         self.slots.set_state(entry.slot, SlotState::Pinging, self.now);
         self.effects.list.push(Effect::Run(Job::Ping(entry)));
+    }
+
+    fn start_reset(&mut self, entry: Box<Entry<T>>) {
+        self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
+        // Quick resets add up. Given other items, callers work while these are cleaned.
+        if self.behind_resets >= CHECK_PATIENCE {
+            self.slots.write_off(entry.slot);
+        }
+        self.effects.list.push(Effect::Run(Job::Reset(entry)));
     }
 
     pub(super) fn start_close(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {

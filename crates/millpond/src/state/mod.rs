@@ -23,6 +23,7 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use callers::{Patience, Progress, Request};
 pub(crate) use control::Warmth;
@@ -58,6 +59,8 @@ pub(crate) struct State<T, Reply> {
     last_outage: Option<Outage>,
     last_error: Option<(Time, Cause)>,
     warming: usize,
+    /// How long callers have waited behind resets, since the last survey.
+    behind_resets: Duration,
     /// Only the counters are kept here; `stats` fills in the gauges.
     counters: Stats,
     settings: Settings,
@@ -141,6 +144,7 @@ impl<T, Reply> State<T, Reply> {
             last_outage: None,
             last_error: None,
             warming: 0,
+            behind_resets: Duration::ZERO,
             counters: Stats::default(),
             settings,
             rng,
@@ -154,6 +158,9 @@ impl<T, Reply> State<T, Reply> {
             let waiters = u32::try_from(self.queue.len()).unwrap_or(u32::MAX);
             let waited = (now - self.now).saturating_mul(waiters);
             self.counters.time_waited = self.counters.time_waited.saturating_add(waited);
+            if waiters > 0 && self.slots.count(SlotState::Resetting) > 0 {
+                self.behind_resets += now - self.now;
+            }
             self.now = now;
         }
     }

@@ -185,6 +185,14 @@ impl Slots {
         }
     }
 
+    /// Stops counting on this slot's call.
+    pub(super) fn write_off(&mut self, id: usize) {
+        let Slot { state, slow_at, .. } = self.table[id];
+        if let Some((calls, _)) = self.prompt_calls(state) {
+            calls.remove(&(slow_at, id));
+        }
+    }
+
     /// Stops counting on calls that have become slow.
     pub(super) fn write_off_slow_calls(&mut self, now: Time) {
         for calls in [&mut self.prompt_checks, &mut self.prompt_creates] {
@@ -211,11 +219,8 @@ impl Slots {
     }
 
     fn exit(&mut self, id: usize) {
-        let Slot { state, slow_at, .. } = self.table[id];
-        self.counts[state as usize] -= 1;
-        if let Some((calls, _)) = self.prompt_calls(state) {
-            calls.remove(&(slow_at, id));
-        }
+        self.counts[self.table[id].state as usize] -= 1;
+        self.write_off(id);
     }
 
     fn prompt_calls(

@@ -54,7 +54,7 @@ impl<T, Reply> State<T, Reply> {
 
     fn survey(&mut self) {
         let next = self.survey_live_slots().min(self.survey_idle_items());
-        self.stirred = false;
+        (self.stirred, self.behind_resets) = (false, Duration::ZERO);
         self.survey_at = next.max(self.now + self.rest());
     }
 

@@ -311,3 +311,19 @@ fn quick_pings_do_not_each_wake_the_timer() {
     }
     assert_eq!(world.ticks, 1);
 }
+
+#[test]
+fn pool_grows_when_waits_behind_resets_add_up_and_not_when_they_are_rare() {
+    for (pause, size) in [(Duration::ZERO, 2), (ms(100), 1)] {
+        let mut world = World::with_idle(1, |_| {});
+        world.ask_many(1);
+        for _ in 0..8 {
+            world.give_back(0, Verdict::Reset);
+            world.ask_many(1);
+            world.stall(ms(10));
+            world.settle(None);
+            world.rest(pause);
+        }
+        assert_eq!(world.stats().size, size);
+    }
+}
