@@ -172,6 +172,59 @@ fn hand_off_against_cancel() {
 }
 
 #[test]
+fn two_hand_offs_serve_the_two_oldest() {
+    model(2, |model| {
+        let (one, other) = (model.lease(), model.lease());
+        let [first, second, third] = [(); 3].map(|()| queued(model.pool.acquire()));
+        let returner = start(|| drop(one));
+        drop(other);
+        let served = [block_on(first).unwrap(), block_on(second).unwrap()];
+        returner.join().unwrap();
+        assert_ne!(served[0].0, served[1].0);
+        assert!(third.now_or_never().is_none());
+    });
+}
+
+#[test]
+fn hand_off_against_invalidate() {
+    model(1, |model| {
+        let held = model.lease();
+        let waiter = queued(model.pool.acquire());
+        let returner = start(|| drop(held));
+        model.pool.invalidate();
+        assert_eq!(block_on(waiter).unwrap().0, 1);
+        returner.join().unwrap();
+    });
+}
+
+#[test]
+fn hand_off_against_close() {
+    model(1, |model| {
+        let held = model.lease();
+        let waiter = queued(model.pool.acquire());
+        let returner = start(|| drop(held));
+        model.pool.close().now_or_never();
+        // It may have been served just before the close.
+        assert!(block_on(waiter).err().is_none_or(|error| error.kind() == ErrorKind::Closed));
+        returner.join().unwrap();
+        assert_eq!((model.census.live.load(SeqCst), model.pool.stats().size), (0, 0));
+    });
+}
+
+#[test]
+fn hand_off_against_shrink() {
+    model(2, |model| {
+        let (held, _kept) = (model.lease(), model.lease());
+        let waiter = queued(model.pool.acquire());
+        let returner = start(|| drop(held));
+        model.pool.resize(1).unwrap();
+        drop(waiter.now_or_never());
+        returner.join().unwrap();
+        assert_eq!(model.census.live.load(SeqCst), 1);
+    });
+}
+
+#[test]
 fn close_against_return() {
     model(1, |model| {
         let held = model.lease();
