@@ -1,9 +1,11 @@
 //! Acquire and return alone, on an item that is just a number.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
+use metrics::histogram;
 use tokio::task::yield_now;
 
 use crate::entrant;
@@ -85,29 +87,29 @@ impl asyncband::pool::ManageObject for Seven {
     }
 }
 
-impl r2d2::ManageConnection for Seven {
-    type Connection = u64;
-    type Error = Infallible;
-
-    fn connect(&self) -> Result<u64, Infallible> {
-        Ok(7)
-    }
-
-    fn is_valid(&self, _: &mut u64) -> Result<(), Infallible> {
-        Ok(())
-    }
-
-    fn has_broken(&self, _: &mut u64) -> bool {
-        false
-    }
-}
-
 pub fn ours(size: usize) -> millpond::Pool<Seven> {
     millpond::Pool::builder(Seven).max_size(size).build().unwrap()
 }
 
-fn deadpool(size: usize) -> deadpool::managed::Pool<Seven> {
+pub fn deadpool(size: usize) -> deadpool::managed::Pool<Seven> {
     deadpool::managed::Pool::builder(Seven).max_size(size).build().unwrap()
+}
+
+fn asyncband(size: usize) -> Arc<asyncband::pool::bounded::Pool<Seven>> {
+    asyncband::pool::bounded::Pool::new(asyncband::pool::bounded::PoolConfig::new(size), Seven)
+}
+
+/// The fastest peer, recording the two times that ours does.
+fn timed_by_hand() -> Entrant {
+    let handles = (asyncband(16), histogram!("wait_time"), histogram!("use_time"));
+    entrant!("asyncband", (On::Tokio, 1), handles, |(pool, wait_time, use_time), _| {
+        let asked = Instant::now();
+        let item = pool.get().await.unwrap();
+        let lent = Instant::now();
+        wait_time.record(lent - asked);
+        assert_eq!(*item, 7);
+        use_time.record(lent.elapsed());
+    })
 }
 
 /// Ours first. bb8 and mobc need tokio, so they sit out the other runtimes.
@@ -123,11 +125,9 @@ fn field(load: (On, usize), size: usize, yields: bool) -> Vec<Entrant> {
             })
         };
     }
-    let asyncband =
-        asyncband::pool::bounded::Pool::new(asyncband::pool::bounded::PoolConfig::new(size), Seven);
     let mut field = vec![
         cycle!("", ours(size), acquire),
-        cycle!("asyncband", asyncband, get),
+        cycle!("asyncband", asyncband(size), get),
         cycle!("deadpool", deadpool(size), get),
     ];
     if !matches!(load.0, On::AsyncStd | On::Smol) {
@@ -197,21 +197,6 @@ pub fn run(bench: &mut Bench) {
         bench.row(&format!("{name}, 1 task"), None, || field((on, 1), 16, false));
         bench.row(&format!("{name}, 64 tasks on 8 items"), None, || field((on, 64), 8, true));
     }
-    for (threads, size) in [(1, 16), (8, 2)] {
-        bench.row(&format!("`acquire_blocking`, threads: {threads}, items: {size}"), None, || {
-            let (load, r2d2) = (
-                (On::Threads, threads),
-                r2d2::Pool::builder().max_size(size as u32).build(Seven).unwrap(),
-            );
-            vec![
-                entrant!("", load, ours(size), |pool, _| assert_eq!(
-                    *pool.acquire_blocking().unwrap(),
-                    7
-                )),
-                entrant!("r2d2", load, r2d2, |pool, _| assert_eq!(*pool.get().unwrap(), 7)),
-            ]
-        });
-    }
     bench.row("`run` with a closure, 1 task", None, || {
         let mut field = field((On::Tokio, 1), 16, false);
         field[0] = entrant!("", (On::Tokio, 1), ours(16), |pool, _| assert_eq!(
@@ -223,6 +208,9 @@ pub fn run(bench: &mut Bench) {
     if cfg!(feature = "metrics") {
         bench.section("Metrics on");
         bench.row("1 task", None, || field((On::Tokio, 1), 16, false));
+        bench.row("1 task, the peer timed by hand", None, || {
+            vec![field((On::Tokio, 1), 16, false).remove(0), timed_by_hand()]
+        });
         bench.row("64 tasks on 8 items", None, || field((On::Tokio, 64), 8, true));
     }
 }

@@ -3,6 +3,7 @@
 //! Arguments choose the rows whose "section: title" contains one of them.
 
 mod bare;
+mod blocking;
 mod chart;
 mod growth;
 mod harness;
@@ -26,6 +27,7 @@ fn main() -> std::io::Result<()> {
 
     let mut bench = harness::Bench::new(std::env::args().skip(1).collect());
     bare::run(&mut bench);
+    blocking::run(&mut bench);
     growth::run(&mut bench);
     redis::run(&mut bench);
     mysql::run(&mut bench);

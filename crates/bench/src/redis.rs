@@ -3,15 +3,16 @@
 use std::cell::LazyCell;
 
 use fred::interfaces::{ClientLike, KeysInterface};
+use futures::future::try_join_all;
 use millpond_redis::{Redis, RedisPool};
 use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
-use redis::{AsyncCommands, Commands};
+use redis::{AsyncCommands, Commands, Pipeline, RedisResult};
 use testbed::RedisServer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::entrant;
-use crate::harness::{Bench, Entrant, On};
+use crate::harness::{Bench, Entrant, On, TOKIO};
 use crate::pings::{Pings, SIZE};
 
 const VALUE: &str = "sixteen bytes ok";
@@ -23,6 +24,7 @@ enum Work {
     Pipeline,
     GetLarge,
     SetLarge,
+    Watch,
 }
 
 impl Work {
@@ -44,8 +46,26 @@ impl Work {
                 connection.set::<_, _, String>("large", vec![1_u8; LARGE]).await.unwrap(),
                 "OK"
             ),
+            Self::Watch => {
+                redis::cmd("WATCH").arg("k").exec_async(connection).await.unwrap();
+                let mut writes = copying(connection).await.unwrap();
+                let (copy,): (String,) = writes.atomic().query_async(connection).await.unwrap();
+                assert_eq!(copy, VALUE);
+            }
         }
     }
+}
+
+/// The plan of an optimistic transaction.
+async fn copying(connection: &mut (impl ConnectionLike + Send + Sync)) -> RedisResult<Pipeline> {
+    let value: String = connection.get("k").await?;
+    Ok(redis::pipe().set("copy", value).ignore().get("copy").clone())
+}
+
+/// Starts a task for each `GET`, all at once, as a server does for a burst of requests.
+async fn burst(handle: &(impl ConnectionLike + Clone + Send + Sync + 'static), tasks: usize) {
+    let start = |mut handle| tokio::spawn(async move { Work::Get.on(&mut handle).await });
+    try_join_all(std::iter::repeat_n(handle.clone(), tasks).map(start)).await.unwrap();
 }
 
 fn through_leases(url: &str, load: (On, usize), pings: Pings, work: Work) -> Vec<Entrant> {
@@ -162,6 +182,40 @@ pub fn run(bench: &mut Bench) {
             ]
         });
     }
+    for tasks in [4, 64, 2000] {
+        bench.row(&format!("`GET` on `RedisPool`, tasks: {tasks}"), None, || {
+            handles((On::Tokio, tasks), "", Work::Get)
+        });
+    }
+    for tasks in [16, 256] {
+        bench.row(&format!("a burst of {tasks} new tasks on `RedisPool`"), None, || {
+            let (load, url) = ((On::Tokio, 1), server.url());
+            let ours = TOKIO.block_on(RedisPool::connect(&url)).unwrap();
+            let manager = ConnectionManager::new(redis::Client::open(url).unwrap());
+            vec![
+                entrant!("", load, ours, |pool, _| burst(&pool, tasks).await),
+                entrant!(
+                    "ConnectionManager",
+                    load,
+                    TOKIO.block_on(manager).unwrap(),
+                    |manager, _| burst(&manager, tasks).await
+                ),
+            ]
+        });
+    }
+    for tasks in [1, 16] {
+        bench.row(&format!("`transaction` against `WATCH` by hand, tasks: {tasks}"), None, || {
+            let load = (On::Tokio, tasks);
+            let ours = Pings::AsByDefault.pool(Redis::from_url(server.url()).unwrap());
+            let mut field = leases(load, Pings::AsByDefault, Work::Watch);
+            field[0] = entrant!("", load, ours, |pool, _| {
+                let mut lease = pool.acquire().await.unwrap();
+                let copied = lease.transaction::<(String,)>("k", async |on| copying(on).await);
+                assert_eq!(copied.await.unwrap().0, VALUE);
+            });
+            field
+        });
+    }
     bench.row("`RedisPool` with a prefix, tasks: 256", None, || {
         handles((On::Tokio, 256), "app:", Work::Get)
     });
@@ -177,7 +231,7 @@ pub fn run(bench: &mut Bench) {
             handles((On::Tokio, 4), "", work)
         });
     }
-    for tasks in [1, 256] {
+    for tasks in [1, 16, 256] {
         let load = (On::CurrentThread, tasks);
         bench.row(&format!("current-thread tokio, lease, tasks: {tasks}"), None, || {
             leases(load, Pings::AsByDefault, Work::Get)
