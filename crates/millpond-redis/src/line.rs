@@ -14,7 +14,7 @@ use std::task::{Context, Waker};
 use millpond::Pool;
 use millpond::driver::Timer;
 use redis::{RedisError, RedisResult};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
 use crate::Redis;
 use crate::errors::{executor_ended, io_error};
@@ -24,9 +24,6 @@ use crate::request::{Answer, Request};
 /// Room for jobs that are queued or in flight. Each takes a unit per command and per KiB, and
 /// keeps it until it is answered even if its caller has left, so memory is bounded.
 const ROOM: usize = 8192;
-
-/// The writes that a crowd of callers is split into. From 4 to 8 do about as well.
-const BATCHES: usize = 6;
 
 pub(crate) struct Line {
     pub(crate) pool: Pool<Redis>,
@@ -65,7 +62,7 @@ impl Line {
             Ok(permit) => permit.forget(),
             Err(_) => Box::pin(self.wait_for_room(room)).await?,
         }
-        let (reply, answer) = oneshot::channel();
+        let (reply, answer) = oneshot::async_channel();
         self.enqueue(Job { request, caller: Caller { reply, room } });
         let _leaving = Leaving(self);
         answer.await.unwrap_or_else(|_| Err(executor_ended()))
@@ -123,7 +120,7 @@ impl Line {
     pub(crate) fn take_jobs(&self, batch: &mut Vec<Job>, in_flight: usize, cx: &Context<'_>) {
         let mut inbox = self.inbox();
         std::mem::swap(&mut inbox.jobs, batch);
-        inbox.full_batch = (in_flight + batch.len() + self.resuming()).div_ceil(BATCHES);
+        inbox.full_batch = full_batch(in_flight + batch.len() + self.resuming());
         inbox.sleeping_pump = Some(cx.waker().clone());
     }
 
@@ -170,6 +167,12 @@ impl Line {
     fn inbox(&self) -> MutexGuard<'_, Inbox> {
         self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A small crowd needs many writes to keep both sides from falling asleep between them. In a
+/// large one, each half is enough work for that.
+fn full_batch(crowd: usize) -> usize {
+    crowd.div_ceil(if crowd < 128 { 6 } else { 2 })
 }
 
 /// Counts a caller out, whether it has its answer or is cancelled.
