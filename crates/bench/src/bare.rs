@@ -8,8 +8,8 @@ use futures::FutureExt;
 use metrics::histogram;
 use tokio::task::yield_now;
 
-use crate::entrant;
 use crate::harness::{Bench, Entrant, On};
+use crate::{entrant, turnstile};
 
 pub struct Seven;
 
@@ -187,6 +187,13 @@ pub fn run(bench: &mut Bench) {
             });
         }
     }
+
+    bench.row("64 tasks on 8 items, against no pool", None, || {
+        let load = (On::Tokio, 64);
+        let mut field = field(load, 8, true);
+        field.splice(2.., [turnstile::entrant(load, 8)]);
+        field
+    });
 
     bench.section("Other ways in");
     for (name, on) in [

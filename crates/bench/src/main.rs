@@ -10,6 +10,7 @@ mod harness;
 mod mysql;
 mod pings;
 mod redis;
+mod turnstile;
 
 fn main() -> std::io::Result<()> {
     #[cfg(feature = "metrics")]
