@@ -188,12 +188,15 @@ pub fn run(bench: &mut Bench) {
         }
     }
 
-    bench.row("64 tasks on 8 items, against no pool", None, || {
-        let load = (On::Tokio, 64);
-        let mut field = field(load, 8, true);
-        field.splice(2.., [turnstile::entrant(load, 8)]);
-        field
-    });
+    for (name, on) in
+        [("tokio", On::Tokio), ("current-thread tokio", On::CurrentThread), ("smol", On::Smol)]
+    {
+        bench.row(&format!("64 on 8 against no pool, {name}"), None, || {
+            let mut field = field((on, 64), 8, true);
+            field.splice(2.., [turnstile::entrant((on, 64), 8)]);
+            field
+        });
+    }
 
     bench.section("Other ways in");
     for (name, on) in [

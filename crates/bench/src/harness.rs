@@ -143,7 +143,7 @@ impl Bench {
         }
         if !std::mem::replace(&mut self.is_headed, true) {
             println!(
-                "\n### {}\n\n| Work | millpond | Beside | Ratio | Target |\n|---|---|---|---|---|",
+                "\n## {}\n\n| Work | millpond | Beside | Ratio | Target |\n|---|---|---|---|---|",
                 self.section
             );
         }

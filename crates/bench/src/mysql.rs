@@ -164,6 +164,16 @@ pub fn run(bench: &mut Bench) {
         }
     }
 
+    // Here no round trip has an idle core to wake.
+    if std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1) {
+        bench.section("MySQL, like for like, on one core");
+        for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
+            bench.row(&format!("{name} pings, tasks: 1"), None, || {
+                pools((On::Tokio, 1), pings, Work::Read)
+            });
+        }
+    }
+
     bench.section("MySQL, other work");
     for tasks in [1, 16] {
         let load = (On::Tokio, tasks);

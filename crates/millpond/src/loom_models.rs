@@ -218,8 +218,9 @@ fn hand_off_against_shrink() {
         let waiter = queued(model.pool.acquire());
         let returner = start(|| drop(held));
         model.pool.resize(1).unwrap();
-        drop(waiter.now_or_never());
+        let came_too_late = model.pool.stats().waiting == 1;
         returner.join().unwrap();
+        assert_eq!(waiter.now_or_never().is_none(), came_too_late);
         assert_eq!(model.census.live.load(SeqCst), 1);
     });
 }
