@@ -64,3 +64,17 @@ async fn closure_cancelled_midway_costs_its_item() {
     assert_full_capacity(&pool).await;
     assert_eq!(fake.closes(), [(0, CloseReason::Cancelled)]);
 }
+
+/// Loom covers the orders of the pool's own steps. This covers what the libraries do within one.
+#[tokio::test]
+async fn threads_that_cancel_during_hand_offs_lose_no_item() {
+    let (pool, fake) = pool(|pool| pool.max_size(1).ping_window(Duration::MAX));
+    fill(&pool, 1).await;
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..200_000).for_each(|_| drop(poll_once(&mut pool.acquire()))));
+        }
+    });
+    assert_full_capacity(&pool).await;
+    assert_eq!((fake.closes(), fake.calls(Call::Create)), (vec![], 1));
+}

@@ -14,7 +14,7 @@ use std::task::{Context, Waker};
 use millpond::Pool;
 use millpond::driver::Timer;
 use redis::{RedisError, RedisResult};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::Redis;
 use crate::errors::{executor_ended, io_error};
@@ -62,9 +62,9 @@ impl Line {
             Ok(permit) => permit.forget(),
             Err(_) => Box::pin(self.wait_for_room(room)).await?,
         }
-        let (reply, answer) = oneshot::async_channel();
-        self.enqueue(Job { request, caller: Caller { reply, room } });
+        let (reply, answer) = oneshot::channel();
         let _leaving = Leaving(self);
+        self.enqueue(Job { request, caller: Caller { reply, room } });
         answer.await.unwrap_or_else(|_| Err(executor_ended()))
     }
 

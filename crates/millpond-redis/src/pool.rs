@@ -4,6 +4,7 @@ use std::fmt;
 use std::io;
 use std::sync::Arc;
 
+use futures::channel::oneshot;
 use futures::future::Either;
 use millpond::driver::Timer;
 use millpond::{Lease, Pool};
@@ -53,7 +54,7 @@ impl RedisPool {
     /// # Cancel safety
     /// Dropping the future closes the connection once it is made.
     pub async fn pubsub(&self) -> RedisResult<PubSub> {
-        let (pool, (caller, opened)) = (self.pool().clone(), oneshot::async_channel());
+        let (pool, (caller, opened)) = (self.pool().clone(), oneshot::channel());
         // The client needs tokio for this, which the caller may not be in.
         self.pool().spawn(async move {
             let open = async {

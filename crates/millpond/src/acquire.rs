@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use crate::mailbox::{Answer, Mailbox};
 use crate::meter::Stopwatch;
 use crate::shared::{Shared, Stock, Stocked};
 use crate::state::{Patience, Progress, Request, Verdict};
-use crate::sync::oneshot;
 use crate::time::Time;
 use crate::{Condition, Error, Lease, Resource};
 
@@ -16,17 +16,9 @@ pub(crate) struct Acquire<'pool, R: Resource> {
     pool: &'pool Arc<Shared<R>>,
     request: Request,
     /// Set while it waits.
-    answer: Option<oneshot::AsyncReceiver<Answer<R>>>,
+    mailbox: Option<Mailbox<R>>,
     queued: Option<Stopwatch>,
 }
-
-type Answer<R> = Result<Parcel<R>, Error>;
-
-/// The way to a waiter.
-pub(crate) struct Reply<R: Resource>(oneshot::Sender<Answer<R>>);
-
-/// An item on its way to a waiter.
-struct Parcel<R: Resource>(Option<Stocked<R>>);
 
 impl<'pool, R: Resource> Acquire<'pool, R> {
     #[inline]
@@ -35,7 +27,7 @@ impl<'pool, R: Resource> Acquire<'pool, R> {
         Self {
             pool,
             request: Request::new(Location::caller(), patience),
-            answer: None,
+            mailbox: None,
             queued: None,
         }
     }
@@ -48,14 +40,14 @@ impl<'pool, R: Resource> Acquire<'pool, R> {
             }
             state.lend_recent().map(Progress::Lent).unwrap_or_else(|| {
                 self.pool.sweep(state);
-                state.request(&mut self.request, || Reply::to(&mut self.answer))
+                state.request(&mut self.request, || Mailbox::put_up(&mut self.mailbox))
             })
         })
     }
 
     fn open(&mut self, answer: Answer<R>, now: Time) -> Progress<Stock<R>> {
-        self.answer = None;
-        match answer.map(|mut parcel| parcel.0.take().expect("a parcel is opened once")) {
+        self.mailbox = None;
+        match answer {
             Ok(entry)
                 if entry.era == self.pool.cells.era()
                     && !self.request.finds_lapsed(&entry, now) =>
@@ -73,7 +65,7 @@ impl<'pool, R: Resource> Acquire<'pool, R> {
 
     #[cold]
     fn turn_down(&mut self, entry: Stocked<R>, condition: Condition) -> Progress<Stock<R>> {
-        let reply = || Reply::to(&mut self.answer);
+        let reply = || Mailbox::put_up(&mut self.mailbox);
         self.pool.update(|state| state.turn_down(entry, condition.into(), &mut self.request, reply))
     }
 }
@@ -85,7 +77,7 @@ impl<R: Resource> Future for Acquire<'_, R> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         let now = Time::now();
-        let mut progress = match this.answer {
+        let mut progress = match this.mailbox {
             Some(_) => Progress::Queued,
             None => {
                 this.pool.cells.take(now).map_or_else(|stale| this.ask(stale, now), Progress::Lent)
@@ -107,9 +99,8 @@ impl<R: Resource> Future for Acquire<'_, R> {
                 },
                 Progress::Queued => {
                     this.queued.get_or_insert_with(Stopwatch::start);
-                    let answer = this.answer.as_mut().expect("a waiter has left a reply");
-                    let answer = ready!(Pin::new(answer).poll(cx));
-                    this.open(answer.expect("the pool answers all who stay in its queue"), now)
+                    let mailbox = this.mailbox.as_ref().expect("a waiter has a mailbox");
+                    this.open(ready!(mailbox.poll(cx)), now)
                 }
                 Progress::Failed(error) => return Poll::Ready(Err(error)),
             };
@@ -120,35 +111,11 @@ impl<R: Resource> Future for Acquire<'_, R> {
 impl<R: Resource> Drop for Acquire<'_, R> {
     #[inline]
     fn drop(&mut self) {
-        if self.answer.is_some() {
-            // The reply is dropped off the lock, since that can wake a task.
+        if self.mailbox.is_some() {
+            // The reply is dropped off the lock, since a waker goes with it.
             let unused = self.pool.transition(Time::now(), |state| state.give_up(&self.request));
-            self.answer = None;
+            self.mailbox = None;
             drop(unused);
-        }
-    }
-}
-
-impl<R: Resource> Reply<R> {
-    #[inline]
-    fn to(waiter: &mut Option<oneshot::AsyncReceiver<Answer<R>>>) -> Self {
-        let (reply, answer) = oneshot::async_channel();
-        *waiter = Some(answer);
-        Self(reply)
-    }
-
-    #[inline]
-    pub(crate) fn send(self, answer: Result<Stocked<R>, Error>) {
-        _ = self.0.send(answer.map(|entry| Parcel(Some(entry))));
-    }
-}
-
-impl<R: Resource> Drop for Parcel<R> {
-    /// Its waiter has left. Pass the item on, or the next waiter sleeps beside it.
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(entry) = self.0.take() {
-            entry.item.home.clone().take_back(entry, Verdict::Keep);
         }
     }
 }

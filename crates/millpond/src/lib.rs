@@ -10,6 +10,7 @@ mod jobs;
 mod lease;
 #[cfg(test)]
 mod loom_models;
+mod mailbox;
 #[cfg_attr(feature = "metrics", path = "meter.rs")]
 #[cfg_attr(not(feature = "metrics"), path = "meter_off.rs")]
 mod meter;

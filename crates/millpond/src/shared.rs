@@ -7,9 +7,9 @@ use crossbeam_utils::CachePadded;
 use event_listener::Event;
 use futures::future::BoxFuture;
 
-use crate::acquire::Reply;
 use crate::cells::Cells;
 use crate::driver::Timer;
+use crate::mailbox::Reply;
 use crate::meter::Meter;
 use crate::runtime::Runtimes;
 use crate::state::{Effect, Effects, Entry, Origin, State, Verdict};
