@@ -162,7 +162,7 @@ impl<T, Reply> State<T, Reply> {
     fn start_reset(&mut self, entry: Box<Entry<T>>) {
         self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
         // Quick resets add up. Given other items, callers work while these are cleaned.
-        if self.behind_resets >= CHECK_PATIENCE {
+        if self.behind_resets >= CHECK_PATIENCE && !entry.awaits_lending {
             self.slots.write_off(entry.slot);
         }
         self.effects.list.push(Effect::Run(Job::Reset(entry)));
