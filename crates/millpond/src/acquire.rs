@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use crate::mailbox::{Answer, Mailbox};
 use crate::meter::Stopwatch;
@@ -33,20 +33,27 @@ impl<'pool, R: Resource> Acquire<'pool, R> {
     }
 
     #[inline(never)]
-    fn ask(&mut self, stale: Option<Stocked<R>>, now: Time) -> Progress<Stock<R>> {
+    fn ask(
+        &mut self,
+        stale: Option<Stocked<R>>,
+        now: Time,
+        cx: &Context<'_>,
+    ) -> Progress<Stock<R>> {
+        // Behind a shut gate it will most likely wait. If not, this is dropped off the lock.
+        let mut waker = (!self.pool.cells.is_open()).then(|| cx.waker().clone());
         self.pool.transition(now, |state| {
             if let Some(entry) = stale {
                 state.take_back(entry, Verdict::Keep);
             }
             state.lend_recent().map(Progress::Lent).unwrap_or_else(|| {
                 self.pool.sweep(state);
-                state.request(&mut self.request, || Mailbox::put_up(&mut self.mailbox))
+                state
+                    .request(&mut self.request, || Mailbox::put_up(&mut self.mailbox, waker.take()))
             })
         })
     }
 
     fn open(&mut self, answer: Answer<R>, now: Time) -> Progress<Stock<R>> {
-        self.mailbox = None;
         match answer {
             Ok(entry)
                 if entry.era == self.pool.cells.era()
@@ -65,7 +72,7 @@ impl<'pool, R: Resource> Acquire<'pool, R> {
 
     #[cold]
     fn turn_down(&mut self, entry: Stocked<R>, condition: Condition) -> Progress<Stock<R>> {
-        let reply = || Mailbox::put_up(&mut self.mailbox);
+        let reply = || Mailbox::put_up(&mut self.mailbox, None);
         self.pool.update(|state| state.turn_down(entry, condition.into(), &mut self.request, reply))
     }
 }
@@ -79,9 +86,11 @@ impl<R: Resource> Future for Acquire<'_, R> {
         let now = Time::now();
         let mut progress = match this.mailbox {
             Some(_) => Progress::Queued,
-            None => {
-                this.pool.cells.take(now).map_or_else(|stale| this.ask(stale, now), Progress::Lent)
-            }
+            None => this
+                .pool
+                .cells
+                .take(now)
+                .map_or_else(|stale| this.ask(stale, now, cx), Progress::Lent),
         };
         loop {
             progress = match progress {
@@ -99,8 +108,13 @@ impl<R: Resource> Future for Acquire<'_, R> {
                 },
                 Progress::Queued => {
                     this.queued.get_or_insert_with(Stopwatch::start);
-                    let mailbox = this.mailbox.as_ref().expect("a waiter has a mailbox");
-                    this.open(ready!(mailbox.poll(cx)), now)
+                    match this.mailbox.take().expect("a waiter has a mailbox").check(cx.waker()) {
+                        Ok(answer) => this.open(answer, now),
+                        Err(empty) => {
+                            this.mailbox = Some(empty);
+                            return Poll::Pending;
+                        }
+                    }
                 }
                 Progress::Failed(error) => return Poll::Ready(Err(error)),
             };

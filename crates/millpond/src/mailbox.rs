@@ -1,20 +1,24 @@
 //! The way from the pool to one waiter. Each holds an end, and either may go first.
 //!
-//! It is a plain lock, so that loom runs all of it. The `oneshot` crate (0.2.1) frees its channel
-//! under a sender when the receiver is dropped mid-send, and that of `futures` is slower.
+//! It is a lock and a reference count, so that loom runs all of it. The one-shot channel of
+//! `futures` makes a hand-off a fifth slower, and the `oneshot` crate (0.2.1) frees its channel
+//! under the sender if the receiver is dropped mid-send.
 
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 
 use crate::shared::Stocked;
 use crate::state::Verdict;
-use crate::sync::Mutex;
+use crate::sync::{Arc, Mutex};
 use crate::{Error, Resource};
 
 pub(crate) type Answer<R> = Result<Stocked<R>, Error>;
 
 /// The waiter's end.
-pub(crate) struct Mailbox<R: Resource>(Arc<Mutex<Contents<R>>>);
+pub(crate) struct Mailbox<R: Resource> {
+    contents: Arc<Mutex<Contents<R>>>,
+    /// It was given the waker of the poll that is still running.
+    has_waker: bool,
+}
 
 /// The pool's end. It is used unless the waiter has left the queue.
 pub(crate) struct Reply<R: Resource>(Arc<Mutex<Contents<R>>>);
@@ -24,27 +28,38 @@ struct Contents<R: Resource> {
     waker: Option<Waker>,
 }
 
-const UNPOISONED: &str = "a waker's clone does not panic";
+const UNPOISONED: &str = "only moves happen under the lock";
 
 impl<R: Resource> Mailbox<R> {
-    /// Puts up a new one at `place`, and returns the way to it.
+    /// Puts up a new one at `place`, and returns the way to it. The caller checks it next.
     #[inline]
-    pub(crate) fn put_up(place: &mut Option<Self>) -> Reply<R> {
-        let contents = Arc::new(Mutex::new(Contents { answer: None, waker: None }));
-        *place = Some(Self(contents.clone()));
+    pub(crate) fn put_up(place: &mut Option<Self>, waker: Option<Waker>) -> Reply<R> {
+        let has_waker = waker.is_some();
+        let contents = Arc::new(Mutex::new(Contents { answer: None, waker }));
+        *place = Some(Self { contents: contents.clone(), has_waker });
         Reply(contents)
     }
 
+    /// The answer, or else the mailbox, set to wake `waker`. The usual two checks need no lock.
     #[inline]
-    pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<Answer<R>> {
-        let mut contents = self.0.lock().expect(UNPOISONED);
-        if let Some(answer) = contents.answer.take() {
-            return Poll::Ready(answer);
+    pub(crate) fn check(self, waker: &Waker) -> Result<Answer<R>, Self> {
+        let shared = match Arc::try_unwrap(self.contents) {
+            Ok(own) => {
+                let answer = own.into_inner().expect(UNPOISONED).answer.take();
+                return Ok(answer.expect("the pool answers all who stay in its queue"));
+            }
+            Err(shared) => shared,
+        };
+        if !self.has_waker {
+            // Swapped, so that no waker is cloned or dropped under the lock.
+            let mut waker = Some(waker.clone());
+            let mut contents = shared.lock().expect(UNPOISONED);
+            std::mem::swap(&mut contents.waker, &mut waker);
+            if let Some(answer) = contents.answer.take() {
+                return Ok(answer);
+            }
         }
-        let earlier = contents.waker.replace(cx.waker().clone());
-        // Dropping a waker can drop a task, and with it a lease that is on its way here.
-        drop((contents, earlier));
-        Poll::Pending
+        Err(Self { contents: shared, has_waker: false })
     }
 }
 
@@ -56,6 +71,7 @@ impl<R: Resource> Reply<R> {
             contents.answer = Some(answer);
             contents.waker.take()
         };
+        // First, so that the waiter finds the mailbox its own.
         drop(self);
         if let Some(waker) = waker {
             waker.wake();

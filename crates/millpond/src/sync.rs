@@ -4,11 +4,13 @@
 pub(crate) use {
     crossbeam_utils::atomic::AtomicCell,
     std::sync::{Mutex, atomic::AtomicU64},
+    // With no weak count, it tells its last owner by a plain load.
+    triomphe::Arc,
 };
 
 #[cfg(test)]
 pub(crate) use {
-    loom::sync::{Mutex, atomic::AtomicU64},
+    loom::sync::{Arc, Mutex, atomic::AtomicU64},
     stand_in::AtomicCell,
 };
 
