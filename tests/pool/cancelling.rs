@@ -78,3 +78,22 @@ async fn threads_that_cancel_during_hand_offs_lose_no_item() {
     assert_full_capacity(&pool).await;
     assert_eq!((fake.closes(), fake.calls(Call::Create)), (vec![], 1));
 }
+
+#[tokio::test]
+async fn waker_that_panics_costs_no_other_waiter_its_answer() {
+    struct EndedExecutor;
+    impl Wake for EndedExecutor {
+        fn wake(self: Arc<Self>) {
+            panic!("the executor has ended");
+        }
+    }
+
+    let (pool, _) = pool(|pool| pool.max_size(1));
+    let _held = pool.acquire().await.unwrap();
+    let (mut first, waker) = (pool.acquire_within(ms(20)), Arc::new(EndedExecutor).into());
+    assert!(std::pin::Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
+    for _ in 0..2 {
+        let outcome = within(PATIENCE, pool.acquire_within(ms(20))).await;
+        assert!(outcome.unwrap().unwrap_err().is_timeout());
+    }
+}

@@ -125,18 +125,23 @@ impl<R: Resource> Shared<R> {
             self.rearm.notify(1);
         }
         for effect in effects.list {
-            match effect {
-                Effect::Answer(reply, answer) => reply.send(answer),
-                Effect::Run(job) => jobs::start(self, job),
-                Effect::Announce => _ = self.progress.notify(usize::MAX),
-                Effect::Forget(cause) => drop(cause),
-                Effect::Warn(holder) => {
-                    let pool = self.settings.name.clone();
-                    // A subscriber is user code, which the timer thread must not wait for.
-                    self.spawn(|_| async move {
-                        tracing::warn!(pool, holder = holder.name, held = ?rounded(holder.held), "lease held for long");
-                    });
-                }
+            // A waker or an error's `Drop` that panics must not take the other effects with it.
+            _ = catch_unwind(AssertUnwindSafe(|| self.carry_out(effect)));
+        }
+    }
+
+    fn carry_out(self: &Arc<Self>, effect: Effect<Stock<R>, Reply<R>>) {
+        match effect {
+            Effect::Answer(reply, answer) => reply.send(answer),
+            Effect::Run(job) => jobs::start(self, job),
+            Effect::Announce => _ = self.progress.notify(usize::MAX),
+            Effect::Forget(cause) => drop(cause),
+            Effect::Warn(holder) => {
+                let pool = self.settings.name.clone();
+                // A subscriber is user code, which the timer thread must not wait for.
+                self.spawn(|_| async move {
+                    tracing::warn!(pool, holder = holder.name, held = ?rounded(holder.held), "lease held for long");
+                });
             }
         }
     }
@@ -146,8 +151,7 @@ impl<R: Resource> Shared<R> {
     where
         Task: Future<Output = ()> + Send + 'static,
     {
-        // A task that cannot start is dropped, and reports that. Unwinding further would lose
-        // the other effects, or end the timer.
+        // A task that cannot start is dropped, and reports that.
         _ = catch_unwind(AssertUnwindSafe(|| match &self.spawner {
             Some(spawn) => spawn(Box::pin(task(Origin::default()))),
             None => self.runtimes.spawn(self, task),
