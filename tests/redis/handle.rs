@@ -166,7 +166,9 @@ async fn caller_that_never_collects_its_answer_stalls_no_batch() {
     let pool = pool_of(1, at(server.url()));
     let mut absent = pool.clone();
     let mut stalled = Box::pin(try_run(&mut absent, "PING"));
+    let only_lease = pool.acquire().await.unwrap();
     assert!(testbed::poll_once(&mut stalled).is_pending());
+    drop(only_lease);
 
     // Each stops at another round, so the last batches are never full.
     let crowd = (0..64).map(|rounds| {
