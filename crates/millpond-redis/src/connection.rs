@@ -192,11 +192,10 @@ impl Link {
         }
     }
 
-    /// Not `async`, whose future would keep room for the request and be copied with it.
-    fn ask(&mut self, request: Request) -> impl Future<Output = RedisResult<Answer>> {
+    async fn ask(&mut self, request: Request) -> RedisResult<Answer> {
         let (mut abandoned, mut replies) = (self.session.owed(), Replies::expect(request.replies));
         self.send(request);
-        poll_fn(move |cx| {
+        poll_fn(|cx| {
             loop {
                 let reply = ready!(self.poll_reply(cx))?;
                 if abandoned > 0 {
@@ -206,6 +205,7 @@ impl Link {
                 }
             }
         })
+        .await
     }
 
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<RedisResult<Value>> {

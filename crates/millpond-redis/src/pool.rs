@@ -5,7 +5,6 @@ use std::io;
 use std::sync::Arc;
 
 use futures::channel::oneshot;
-use futures::future::Either;
 use millpond::driver::Timer;
 use millpond::{Lease, Pool};
 use redis::aio::{ConnectionLike, PubSub};
@@ -77,11 +76,11 @@ impl RedisPool {
         self.pool().resource().prefix.as_deref()
     }
 
-    fn send(&self, request: Request) -> impl Future<Output = RedisResult<Answer>> {
+    async fn send(&self, request: Request) -> RedisResult<Answer> {
         match request.wait {
-            None => Either::Left(self.0.submit(request)),
+            None => self.0.submit(request).await,
             // Boxed, or every command's future would be as large as this one.
-            Some(_) => Either::Right(Box::pin(self.send_alone(request))),
+            Some(_) => Box::pin(self.send_alone(request)).await,
         }
     }
 
