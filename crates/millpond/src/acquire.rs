@@ -127,9 +127,7 @@ impl<R: Resource> Drop for Acquire<'_, R> {
     fn drop(&mut self) {
         if self.mailbox.is_some() {
             // The reply is dropped off the lock, since a waker goes with it.
-            let unused = self.pool.transition(Time::now(), |state| state.give_up(&self.request));
-            self.mailbox = None;
-            drop(unused);
+            drop(self.pool.transition(Time::now(), |state| state.give_up(&self.request)));
         }
     }
 }
