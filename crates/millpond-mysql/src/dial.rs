@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use millpond::Resource;
-use millpond::driver::{Role, Timer};
+use millpond::Timer;
+use millpond_driver::Role;
 use mysql_async::{Conn, Error, IoError, Opts, OptsBuilder, Result};
 
 use crate::error::other;

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use millpond::driver::UrlError;
+use millpond_driver::UrlError;
 use mysql_async::{DriverError, Error as ClientError, IoError};
 
 /// Why a [`MySqlPool`](crate::MySqlPool) or a URL failed. A lease gives the client's own errors.

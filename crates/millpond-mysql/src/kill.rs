@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millpond::driver::Timer;
+use millpond::Timer;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Result};
 

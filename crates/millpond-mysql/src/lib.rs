@@ -17,7 +17,7 @@ mod url;
 
 pub use connection::Connection;
 pub use error::Error;
-pub use millpond::driver::{Credentials, Role};
+pub use millpond_driver::{Credentials, Role};
 pub use pool::{MySqlPool, Written};
 pub use queries::Statement;
 pub use resource::MySql;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millpond::driver::{Credentials, Failover, Provider, Role};
 use millpond::{CloseReason, Condition, Resource};
+use millpond_driver::{Credentials, Failover, Provider, Role};
 use mysql_async::{Error, Opts, OptsBuilder, Result};
 
 use crate::Connection;

@@ -1,6 +1,6 @@
 //! What the parts of a MySQL URL mean.
 
-use millpond::driver::{Url, UrlError};
+use millpond_driver::{Url, UrlError};
 use mysql_async::{Opts, OptsBuilder};
 
 use crate::{Error, MySql};

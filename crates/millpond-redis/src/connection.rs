@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use millpond::Condition;
-use millpond::driver::{Failover, Timer};
+use millpond::Timer;
+use millpond_driver::Failover;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisFuture, RedisResult, ToRedisArgs, Value, cmd};
 

@@ -21,7 +21,7 @@ mod url;
 mod wire;
 
 pub use connection::Connection;
-pub use millpond::driver::{Credentials, Role};
+pub use millpond_driver::{Credentials, Role};
 pub use pool::RedisPool;
 pub use resource::Redis;
 pub use {millpond, redis};

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Waker};
 
 use millpond::Pool;
-use millpond::driver::Timer;
+use millpond::Timer;
 use redis::{RedisError, RedisResult};
 use tokio::sync::{Semaphore, oneshot};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::channel::oneshot;
-use millpond::driver::Timer;
+use millpond::Timer;
 use millpond::{Lease, Pool};
 use redis::aio::{ConnectionLike, PubSub};
 use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};

@@ -1,6 +1,6 @@
 //! Asks the sentinels where the server is, through the client's own support.
 
-use millpond::driver::Role;
+use millpond_driver::Role;
 use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
 use redis::{ConnectionAddr, RedisConnectionInfo, RedisResult, TlsMode};
 

@@ -1,6 +1,6 @@
 //! What the parts of a Redis URL mean.
 
-use millpond::driver::{Host, Url, UrlError};
+use millpond_driver::{Host, Url, UrlError};
 use redis::{
     ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisResult,
 };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use crate::driver::Timer;
+use crate::Timer;
 use crate::error::{Cause, Unfinished};
 use crate::meter::Stopwatch;
 use crate::shared::{Shared, Stock, Stocked};
@@ -121,7 +121,10 @@ impl<R: Resource> Check<R> {
         let (pool, Some(entry)) = (&self.pool, &mut self.entry) else { return };
         let Stock { item, timer, .. } = &mut entry.item;
         let limit = pool.settings.ping_timeout;
-        let outcome = guarded("reset", limit, timer, reset(pool, item)).await.flatten();
+        let outcome = match finish(pool, item, timer).await {
+            Ok(()) => guarded("reset", limit, timer, reset(pool, item)).await.flatten(),
+            Err(panicked) => Err(panicked),
+        };
         let (name, slot) = (&pool.settings.name, entry.slot);
         match &outcome {
             Ok(condition) => tracing::debug!(pool = name, slot, ?condition, "reset"),
@@ -155,7 +158,10 @@ impl<R: Resource> Close<R> {
     async fn run(mut self, reason: CloseReason) {
         let (pool, slot, Some(entry)) = (&self.pool, self.slot, self.entry.take()) else { return };
         tracing::debug!(pool = pool.settings.name, slot, %reason, "close");
-        let Stock { item, mut timer, .. } = entry.item;
+        let Stock { mut item, mut timer, .. } = entry.item;
+        if let Err(error) = finish(pool, &mut item, &mut timer).await {
+            tracing::warn!(pool = pool.settings.name, slot, %error, "close failed");
+        }
         let connects = catch_unwind(AssertUnwindSafe(|| pool.resource.close_connects(&item)));
         let limit = match connects {
             Ok(true) => pool.settings.create_timeout,
@@ -174,6 +180,14 @@ impl<R: Resource> Drop for Close<R> {
         _ = catch_unwind(AssertUnwindSafe(|| self.entry = None));
         self.pool.update(|state| state.was_closed(self.slot));
     }
+}
+
+async fn finish<R: Resource>(
+    pool: &Shared<R>,
+    item: &mut R::Item,
+    timer: &mut Timer,
+) -> Result<(), Cause> {
+    guarded("finish", Duration::MAX, timer, async { pool.resource.finish(item).await }).await
 }
 
 /// Resets an item, and believes `Clean` only if `condition` agrees.

@@ -3,7 +3,6 @@
 mod acquire;
 mod builder;
 mod cells;
-pub mod driver;
 mod error;
 mod holder;
 mod jobs;
@@ -28,6 +27,7 @@ mod state;
 mod stats;
 mod sync;
 mod time;
+mod timer;
 mod upkeep;
 
 pub use builder::Builder;
@@ -37,5 +37,7 @@ pub use lease::Lease;
 pub use pool::Pool;
 pub use report::{Report, SlotReport, SlotState};
 pub use resource::{CloseReason, Condition, FromFn, Resource, from_fn};
+pub use runtime::spawn_in_background;
 pub use settings::{BuildError, Settings};
 pub use stats::{Closes, Stats};
+pub use timer::Timer;

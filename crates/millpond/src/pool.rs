@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Timer;
 use crate::acquire::Acquire;
-use crate::driver::Timer;
 use crate::error::describe;
 use crate::lease::Ending;
 use crate::shared::Shared;

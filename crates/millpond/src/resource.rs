@@ -36,6 +36,16 @@ pub trait Resource: Send + Sync + 'static {
         Condition::Clean
     }
 
+    /// Waits for work that a borrower left running, such as a cancelled write. It runs before
+    /// every `reset` and `close`, and the item keeps its slot meanwhile. An item with such work
+    /// must be `Dirty`. By default there is none.
+    ///
+    /// It alone has no deadline, so it must notice by itself when the work will never end.
+    fn finish(&self, item: &mut Self::Item) -> impl Future<Output = ()> + Send {
+        let _ = item;
+        async {}
+    }
+
     /// Cleans a `Dirty` item and says how that left it. Anything but `Clean` closes it, and
     /// so does `condition` disagreeing afterwards. The default leaves it `Dirty`.
     ///

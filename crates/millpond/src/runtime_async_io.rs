@@ -8,7 +8,9 @@ use crate::shared::Shared;
 use crate::state::Origin;
 use crate::{Resource, upkeep};
 
-pub(crate) fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
+/// Runs a task on the thread that all pools share, which outlives every runtime. It is for a
+/// resource's own background work, and must not block.
+pub fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
     static WORK: Executor<'static> = Executor::new();
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {

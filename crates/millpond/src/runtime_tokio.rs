@@ -25,7 +25,9 @@ static BACKGROUND: LazyLock<Handle> = LazyLock::new(|| {
     handle
 });
 
-pub(crate) fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
+/// Runs a task on the thread that all pools share, which outlives every runtime. It is for a
+/// resource's own background work, and must not block.
+pub fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
     BACKGROUND.spawn(task);
 }
 

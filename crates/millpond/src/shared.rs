@@ -7,8 +7,8 @@ use crossbeam_utils::CachePadded;
 use event_listener::Event;
 use futures::future::BoxFuture;
 
+use crate::Timer;
 use crate::cells::Cells;
-use crate::driver::Timer;
 use crate::mailbox::Reply;
 use crate::meter::Meter;
 use crate::runtime::Runtimes;

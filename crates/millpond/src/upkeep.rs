@@ -8,7 +8,7 @@ use async_executor::Executor;
 use futures_lite::future;
 
 use crate::Resource;
-use crate::driver::Timer;
+use crate::Timer;
 use crate::shared::Shared;
 use crate::time::Time;
 

@@ -30,12 +30,12 @@ pub const fn ms(millis: u64) -> Duration {
 
 /// Sleeps under any executor.
 pub async fn sleep(span: Duration) {
-    millpond::driver::Timer::new().timeout(span, std::future::pending::<()>()).await;
+    millpond::Timer::new().timeout(span, std::future::pending::<()>()).await;
 }
 
 /// The output of `work`, or `None` if it was cancelled after `limit`, under any executor.
 pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-    millpond::driver::Timer::new().timeout(limit, work).await
+    millpond::Timer::new().timeout(limit, work).await
 }
 
 /// Waits until the expression, which may `.await`, is true.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use millpond::Condition;
-use millpond::driver::{Failover, Timer};
+use millpond::Timer;
+use millpond_driver::Failover;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Error, Result};
 

@@ -29,7 +29,7 @@ impl Failover {
     }
 
     /// Whether a refusal on a connection made at `connected` calls for
-    /// [`Condition::RetireAll`](crate::Condition::RetireAll).
+    /// [`Condition::RetireAll`](millpond::Condition::RetireAll).
     ///
     /// An address that has never led to a primary is probably a replica's, so it is not
     /// dialled again for every stray write.
