@@ -1,18 +1,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::Role;
+
 /// How often a pool that has only ever met replicas looks for a primary, while writes are refused.
 const RECHECK: Duration = Duration::from_secs(30);
-
-/// The kind of server that a pool is meant for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
-    /// One that takes writes.
-    #[default]
-    Primary,
-    /// Any, so that a refused write is the caller's mistake and nothing more.
-    Replica,
-}
 
 /// Decides whether a write refused as read-only means that the primary has moved.
 #[derive(Debug, Default)]

@@ -1,9 +1,22 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod call;
 mod credentials;
 mod failover;
+mod handle;
+mod hosts;
+mod monitor;
+mod outcome;
+mod tls_mode;
 mod url;
 
+pub use call::{GRACE, Sighting, Stall, stop_after_grace, supervise};
 pub use credentials::{Credentials, Provider};
-pub use failover::{Failover, Role};
-pub use url::{Host, Url, UrlError};
+pub use failover::Failover;
+pub use handle::{Attempts, call_span, connect};
+pub use hosts::{Ability, Advice, Hosts, Placement, Role};
+pub use monitor::{Inspector, Monitor};
+pub use outcome::Outcome;
+pub use tls_mode::TlsMode;
+pub use url::{Host, Parameter, Url, UrlError, flag, ignore};

@@ -28,6 +28,9 @@ impl MySql {
         if !matches!(&*url.scheme, "" | "mysql" | "mariadb") {
             return Err(fault(format!("the scheme `{}` is not mysql or mariadb", url.scheme)));
         }
+        if url.fragment.is_some() {
+            return Err(fault("a fragment (`#...`) has no meaning here"));
+        }
         let database = url.path.trim_start_matches('/').to_owned();
         if database.contains('/') {
             return Err(fault("the database has a `/` in its name"));

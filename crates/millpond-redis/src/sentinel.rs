@@ -24,7 +24,7 @@ impl Sentinels {
         type Setter = fn(Builder, String) -> Builder;
         let wanted = match redis.failover.role {
             Role::Primary => SentinelServerType::Master,
-            Role::Replica => SentinelServerType::Replica,
+            _ => SentinelServerType::Replica,
         };
         let mut builder = Builder::new(self.addresses.clone(), &self.service, wanted)?;
         let logins: [(Option<&str>, Setter); 4] = [

@@ -27,6 +27,9 @@ impl Redis {
     /// Names the part at fault.
     pub fn from_url(url: impl AsRef<str>) -> RedisResult<Self> {
         let mut url = Url::parse(url.as_ref()).map_err(bad_settings)?;
+        if url.fragment.is_some() {
+            return Err(fault("a fragment (`#...`) has no meaning here"));
+        }
         let (route, tls) = match url.scheme.replace("valkey", "redis").as_str() {
             "unix" | "redis+unix" => (Route::Socket, false),
             "" if url.hosts.is_empty() && !url.path.is_empty() => (Route::Socket, false),

@@ -1,14 +1,26 @@
+//! Connection URLs. This file splits one; each driver's table says what its parameters mean.
+
+mod parameters;
+
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
+
+pub use parameters::{Parameter, flag, ignore};
 
 /// The longest URL, in bytes. Cloud login tokens reach a few thousand.
 const LONGEST: usize = 16 * 1024;
 
 /// A connection URL, read as people type it, with every part percent-decoded.
 ///
-/// Unlike a web URL it may list several hosts, lack a scheme, stand in quotes or white space,
+/// Unlike a web URL it may list several hosts, lack a scheme, stand in quotes or after `NAME=`,
 /// and have `@`, `/`, `#` or `?` unescaped in its password, unless that reads two ways.
+///
+/// ```
+/// let url = millpond_driver::Url::parse("export DB='mysql://app:p@ss@db1,db2:3307/shop'")?;
+/// assert_eq!((url.password.as_deref(), url.hosts.len(), &*url.path), (Some("p@ss"), 2, "/shop"));
+/// # Ok::<_, millpond_driver::UrlError>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Url {
@@ -24,12 +36,14 @@ pub struct Url {
     pub path: String,
     /// The query's pairs, with their names in lower case.
     pub parameters: Vec<(String, String)>,
+    /// What follows a `#`. A driver must refuse one that it does not know.
+    pub fragment: Option<String>,
 }
 
 /// One host of a [`Url`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
-    /// A name or an address, without brackets.
+    /// A name, an address without brackets, or a socket's path, which starts with `/`.
     pub name: String,
     /// The port, if one was given.
     pub port: Option<u16>,
@@ -65,11 +79,20 @@ impl Url {
         };
         let (login, rest) = split_login(rest)?;
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        if rest.contains('#') {
-            return Err(UrlError::new("a fragment (`#...`) has no meaning here"));
+        // Read as a login, a mistyped scheme would lose the TLS that it asks for.
+        if scheme.is_empty() && (password.starts_with('/') || login.contains("//")) {
+            return Err(UrlError::new("the scheme is unclear; start the URL with it and `://`"));
         }
+        let (rest, fragment) = match rest.split_once('#') {
+            Some((rest, fragment)) => (rest, Some(fragment.into())),
+            None => (rest, None),
+        };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        // Read as a database, these parameters would be lost, TLS among them.
+        if path.contains('=') && !hosts.is_empty() {
+            return Err(UrlError::new("the path has a `=`; parameters follow a `?`"));
+        }
 
         let unless_empty = |text: String| (!text.is_empty()).then_some(text);
         let parameters = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
@@ -87,6 +110,7 @@ impl Url {
             hosts: hosts.split_terminator(',').map(parse_host).collect::<Result<_, _>>()?,
             path: decode(path.trim_end_matches('/'), "path")?,
             parameters: parameters.collect::<Result<_, _>>()?,
+            fragment,
         })
     }
 
@@ -99,9 +123,23 @@ impl Url {
 
 /// Strips what files and shells leave around a value.
 fn unwrap(text: &str) -> &str {
-    let text = text.trim_start_matches('\u{feff}').trim();
-    let unquote = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    unquote('"').or_else(|| unquote('\'')).map_or(text, str::trim)
+    const QUOTES: &[char] = &['"', '\'', '`', '“', '”', '‘', '’'];
+    let text = unassign(text.trim_start_matches('\u{feff}').trim());
+    let (bare, was_opened) = (text.trim_start_matches(QUOTES), text.starts_with(QUOTES));
+    // A lone quote at the end may belong to a password among the parameters.
+    match bare.strip_suffix(QUOTES) {
+        Some(closed) if was_opened || !bare.contains('?') => unassign(closed.trim()),
+        _ => unassign(bare.trim()),
+    }
+}
+
+/// The value of a line such as `export REDIS_URL=redis://host`.
+fn unassign(text: &str) -> &str {
+    let is_name = |name: &str| name.trim().chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match text.strip_prefix("export ").unwrap_or(text).split_once('=') {
+        Some((name, value)) if is_name(name) && value.contains("://") => value.trim(),
+        _ => text,
+    }
 }
 
 fn split_login(text: &str) -> Result<(&str, &str), UrlError> {
@@ -140,7 +178,8 @@ fn parse_host(text: &str) -> Result<Host, UrlError> {
         Ok(port @ 1..) => Some(port),
         _ => return Err(UrlError::new("the port is not a number from 1 to 65535")),
     };
-    Ok(Host { name: name.into(), port })
+    let is_socket = name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("%2F"));
+    Ok(Host { name: if is_socket { decode(name, "host")? } else { name.into() }, port })
 }
 
 fn decode(text: &str, part: &str) -> Result<String, UrlError> {
@@ -154,5 +193,40 @@ impl fmt::Debug for Url {
             .field("scheme", &self.scheme)
             .field("hosts", &self.hosts)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scheme_survives_what_surrounds_a_url() {
+        for text in [
+            "REDIS_URL=rediss://u:secret@h",
+            "export URL = \"rediss://u:secret@h\"\n",
+            "'URL=rediss://u:secret@h'",
+            "\"rediss://u:secret@h",
+            "rediss://u:secret@h'",
+            "“rediss://u:secret@h”",
+        ] {
+            assert_eq!(Url::parse(text), Url::parse("rediss://u:secret@h"), "{text}");
+        }
+    }
+
+    #[test]
+    fn url_that_may_have_asked_for_tls_is_not_read_as_one_that_did_not() {
+        for text in [
+            "rediss:/u:secret@h",
+            "rediss//u:secret@h",
+            "rediss;//u:secret@h",
+            "url: rediss://u:secret@h",
+            "<rediss://u:secret@h",
+            "redis-cli --tls -u redis://u:secret@h",
+            "mysql://u:secret@h/db&ssl-mode=REQUIRED",
+            "mysql://u:secret@h/db;useSSL=true",
+        ] {
+            assert!(!Url::parse(text).unwrap_err().to_string().contains("secret"), "{text}");
+        }
     }
 }

@@ -1,0 +1,106 @@
+//! One extra connection to a host, from which its sessions are looked at and stopped.
+//!
+//! It opens when first needed, answers all who ask meanwhile in one round, and closes soon after
+//! the last. So a thousand stalled or cancelled calls cost one login.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::channel::{mpsc, oneshot};
+use futures::{FutureExt, StreamExt};
+use millpond::Timer;
+
+use crate::Sighting;
+
+const LINGER: Duration = Duration::from_millis(1500);
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+const ROUND_LIMIT: Duration = Duration::from_secs(1);
+/// The pause after a login that failed.
+const BACKOFF: Duration = Duration::from_millis(500);
+
+/// The protocol that a [`Monitor`] speaks.
+pub trait Inspector: Send + Sync + 'static {
+    /// The monitor's connection, which closes when it is dropped.
+    type Connection: Send;
+    /// Names a session, and says what to do with it.
+    type Question: Send + Sync;
+
+    /// Logs in. The error is the answer for all who wait.
+    fn connect(&self) -> impl Future<Output = Result<Self::Connection, Sighting>> + Send;
+
+    /// Answers each question, in order. `None` if the connection is lost.
+    fn answer(
+        &self,
+        connection: &mut Self::Connection,
+        questions: &[Self::Question],
+    ) -> impl Future<Output = Option<Vec<Sighting>>> + Send;
+}
+
+type Asked<I> = (<I as Inspector>::Question, oneshot::Sender<Sighting>);
+
+/// The way to one host's extra connection. It takes no slot of the pool.
+pub struct Monitor<I: Inspector> {
+    inspector: Arc<I>,
+    /// Its other end closes when the task that has it is about to end.
+    queue: Mutex<mpsc::UnboundedSender<Asked<I>>>,
+}
+
+impl<I: Inspector> Monitor<I> {
+    /// It does nothing until it is asked.
+    pub fn new(inspector: Arc<I>) -> Self {
+        Self { inspector, queue: mpsc::unbounded().0.into() }
+    }
+
+    /// Asks about one session, under any executor.
+    ///
+    /// # Cancel safety
+    /// The question is put at the call, and dropping the future may not withdraw it.
+    pub fn ask(&self, question: I::Question) -> impl Future<Output = Sighting> + use<I> {
+        let (reply, answer) = oneshot::channel();
+        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Err(refused) = queue.unbounded_send((question, reply)) {
+            let (sender, questions) = mpsc::unbounded();
+            _ = sender.unbounded_send(refused.into_inner());
+            *queue = sender;
+            millpond::spawn_in_background(serve(self.inspector.clone(), questions));
+        }
+        answer.map(|answer| answer.unwrap_or(Sighting::Unclear))
+    }
+}
+
+async fn serve<I: Inspector>(inspector: Arc<I>, questions: mpsc::UnboundedReceiver<Asked<I>>) {
+    let (mut timer, mut connection) = (Timer::new(), None);
+    let mut rounds = questions.ready_chunks(256);
+    loop {
+        let Some(round) = timer.timeout(LINGER, rounds.next()).await else {
+            // A question that has just slipped in is still answered.
+            rounds.get_mut().close();
+            continue;
+        };
+        let Some(round) = round else { return };
+        let (asked, replies): (Vec<_>, Vec<_>) = round.into_iter().unzip();
+        let opened = match connection.take() {
+            Some(open) => Ok(open),
+            None => (timer.timeout(CONNECT_LIMIT, inspector.connect()).await)
+                .unwrap_or(Err(Sighting::Unreachable)),
+        };
+        let answers = match opened {
+            Ok(mut open) => {
+                let answers = timer.timeout(ROUND_LIMIT, inspector.answer(&mut open, &asked)).await;
+                connection = matches!(answers, Some(Some(_))).then_some(open);
+                answers.flatten().unwrap_or_else(|| vec![Sighting::Unreachable; asked.len()])
+            }
+            Err(sighting) => vec![sighting; asked.len()],
+        };
+        replies.into_iter().zip(answers).for_each(|(reply, answer)| _ = reply.send(answer));
+        if connection.is_none() {
+            timer.timeout(BACKOFF, std::future::pending::<()>()).await;
+        }
+    }
+}
+
+impl<I: Inspector> std::fmt::Debug for Monitor<I> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
