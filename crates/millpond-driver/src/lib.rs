@@ -8,6 +8,9 @@ mod handle;
 mod hosts;
 mod monitor;
 mod outcome;
+mod stream;
+#[cfg(feature = "tls")]
+mod tls;
 mod tls_mode;
 mod url;
 
@@ -18,5 +21,8 @@ pub use handle::{Attempts, call_span, connect};
 pub use hosts::{Ability, Advice, Hosts, Placement, Role};
 pub use monitor::{Inspector, Monitor};
 pub use outcome::Outcome;
+pub use stream::Stream;
+#[cfg(feature = "tls")]
+pub use tls::{Certificates, Tls};
 pub use tls_mode::TlsMode;
 pub use url::{Host, Parameter, Url, UrlError, flag, ignore};

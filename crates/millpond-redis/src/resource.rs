@@ -12,11 +12,11 @@ use redis::{
 };
 
 use crate::Connection;
-use crate::dial::Stream;
 use crate::errors::bad_settings;
 use crate::handshake::handshake;
 use crate::prefix::Prefix;
 use crate::wire::Wire;
+use millpond_driver::Stream;
 
 /// Connections to a Redis or Valkey server, as a [`Resource`].
 pub struct Redis {
@@ -95,7 +95,7 @@ impl Redis {
     }
 
     /// A socket to the right server, and the login for it.
-    pub(crate) async fn open(&self) -> RedisResult<(Box<dyn Stream>, RedisConnectionInfo)> {
+    pub(crate) async fn open(&self) -> RedisResult<(Stream, RedisConnectionInfo)> {
         let mut login = self.info.redis_settings().clone();
         if let Some(provider) = &self.provider {
             let Credentials { user, password, .. } = provider.ask().await?;

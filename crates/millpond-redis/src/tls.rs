@@ -1,25 +1,18 @@
-//! TLS, through rustls.
+//! TLS settings.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
+use millpond_driver::{Certificates, Stream, TlsMode};
 use redis::{ConnectionAddr, RedisResult, TlsCertificates};
-use socket2::SockRef;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
 use crate::Redis;
-use crate::dial::Stream;
 use crate::errors::bad_settings;
 
 #[derive(Default)]
 pub(crate) struct Tls {
     pub(crate) certificates: Option<TlsCertificates>,
-    config: OnceLock<RedisResult<Arc<ClientConfig>>>,
+    config: OnceLock<RedisResult<millpond_driver::Tls>>,
 }
 
 impl Redis {
@@ -38,59 +31,22 @@ impl Redis {
 }
 
 impl Tls {
-    pub(crate) async fn secure(
-        &self,
-        host: &str,
-        socket: TcpStream,
-    ) -> RedisResult<TlsStream<TcpStream>> {
-        let name = ServerName::try_from(host.to_owned()).map_err(bad_settings)?;
-        let secured = TlsConnector::from(self.config()?).connect(name, socket).await;
-        secured.map_err(|error: io::Error| {
-            match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(cause @ rustls::Error::InvalidCertificate(_)) => {
-                    bad_settings(format!("{host}: {cause}"))
-                }
-                _ => error.into(),
-            }
+    pub(crate) async fn secure(&self, host: &str, socket: Stream) -> RedisResult<Stream> {
+        self.config()?.secure(host, socket).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => bad_settings(error),
+            _ => error.into(),
         })
     }
 
-    fn config(&self) -> RedisResult<Arc<ClientConfig>> {
-        let configure =
-            || configure(self.certificates.as_ref()).map(Arc::new).map_err(bad_settings);
+    fn config(&self) -> RedisResult<millpond_driver::Tls> {
+        let configure = || {
+            let given = self.certificates.clone().map(|given| Certificates {
+                authority: given.root_cert,
+                client: given.client_tls.map(|own| (own.client_cert, own.client_key)),
+            });
+            millpond_driver::Tls::new(TlsMode::VerifyName, &given.unwrap_or_default())
+                .map_err(bad_settings)
+        };
         self.config.get_or_init(configure).clone()
-    }
-}
-
-fn configure(
-    certificates: Option<&TlsCertificates>,
-) -> Result<ClientConfig, Box<dyn std::error::Error>> {
-    let read = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        match certificates.and_then(|given| given.root_cert.as_ref()) {
-            Some(pem) => read(pem)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        },
-    );
-    if roots.is_empty() {
-        return Err("found no root certificate to trust; `root_cert` takes PEM data".into());
-    }
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let config = config.with_root_certificates(roots);
-    Ok(match certificates.and_then(|given| given.client_tls.as_ref()) {
-        Some(own) => config.with_client_auth_cert(
-            read(&own.client_cert)?,
-            PrivateKeyDer::from_pem_slice(&own.client_key)?,
-        )?,
-        None => config.with_no_client_auth(),
-    })
-}
-
-impl Stream for TlsStream<TcpStream> {
-    fn socket(&self) -> SockRef<'_> {
-        self.get_ref().0.socket()
     }
 }

@@ -9,14 +9,14 @@ use bytes::BytesMut;
 use redis::{RedisResult, Value};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
-use crate::dial::Stream;
 use crate::errors::io_error;
 use crate::resp::Decoder;
+use millpond_driver::Stream;
 
 const READ_SIZE: usize = 16 * 1024;
 
 pub(crate) struct Wire {
-    stream: Box<dyn Stream>,
+    stream: Stream,
     output: Vec<u8>,
     written: usize,
     input: BytesMut,
@@ -24,7 +24,7 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub(crate) fn new(stream: Box<dyn Stream>) -> Self {
+    pub(crate) fn new(stream: Stream) -> Self {
         Self {
             stream,
             output: Vec::new(),
@@ -92,8 +92,7 @@ impl Wire {
     /// Whether the socket is open and silent. It asks the kernel, since the runtime may not have
     /// heard of a close yet.
     pub(crate) fn is_open(&self) -> bool {
-        let peeked = self.stream.socket().peek(&mut [std::mem::MaybeUninit::uninit()]);
-        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        self.stream.is_open()
     }
 
     /// Gives back the memory that one large value claimed.
