@@ -21,7 +21,7 @@ pub use handle::{Attempts, call_span, connect};
 pub use hosts::{Ability, Advice, Hosts, Placement, Role};
 pub use monitor::{Inspector, Monitor};
 pub use outcome::Outcome;
-pub use stream::Stream;
+pub use stream::{Stream, race};
 #[cfg(feature = "tls")]
 pub use tls::{Certificates, Tls};
 pub use tls_mode::TlsMode;

@@ -50,7 +50,8 @@ impl Stream {
     /// Dropping the future ends every attempt.
     pub async fn tcp(host: &str, port: u16) -> io::Result<Self> {
         let connecting = async {
-            let stream = race(tokio::net::lookup_host((host, port)).await?).await?;
+            let addresses = tokio::net::lookup_host((host, port)).await?;
+            let stream = race(addresses, TcpStream::connect, is_refusal).await?;
             // Drivers write whole requests, so Nagle's algorithm would only add delay.
             stream.set_nodelay(true)?;
             SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
@@ -109,22 +110,35 @@ impl Stream {
     }
 }
 
-/// An address that is down often says nothing, and would use up all of `create_timeout`.
-async fn race(mut addresses: impl Iterator<Item = SocketAddr>) -> io::Result<TcpStream> {
-    let (mut timer, mut attempts) = (Timer::new(), FuturesUnordered::new());
-    let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
+/// Connects to the first of a name's addresses that answers. Each has a short head start, and
+/// then the next is tried beside it. If all fail, the error is the first that `says_more`, or else the
+/// last.
+pub async fn race<T, E: From<io::Error>, Connecting: Future<Output = Result<T, E>>>(
+    addresses: impl IntoIterator<Item = SocketAddr>,
+    connect: impl Fn(SocketAddr) -> Connecting,
+    says_more: impl Fn(&E) -> bool,
+) -> Result<T, E> {
+    let (mut timer, mut attempts, mut failure) = (Timer::new(), FuturesUnordered::new(), None);
+    let mut addresses = addresses.into_iter();
     loop {
         let next = addresses.next();
-        attempts.extend(next.map(TcpStream::connect));
+        attempts.extend(next.map(&connect));
         match timer.timeout(next.map_or(Duration::MAX, |_| HEAD_START), attempts.next()).await {
-            Some(Some(Ok(stream))) => return Ok(stream),
-            // A refusal says more than the lack of a route for the other IP version.
-            Some(Some(Err(_))) if failure.kind() == io::ErrorKind::ConnectionRefused => {}
-            Some(Some(Err(error))) => failure = error,
-            Some(None) => return Err(failure),
+            Some(Some(Ok(connection))) => return Ok(connection),
+            Some(Some(Err(_))) if failure.as_ref().is_some_and(&says_more) => {}
+            Some(Some(Err(error))) => failure = Some(error),
+            Some(None) => {
+                let none = || io::Error::new(io::ErrorKind::NotFound, "the name has no address");
+                return Err(failure.unwrap_or_else(|| none().into()));
+            }
             None => {}
         }
     }
+}
+
+/// A refusal says more than the lack of a route for the other IP version.
+fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ConnectionRefused
 }
 
 pub(crate) fn at(place: impl std::fmt::Display, error: io::Error) -> io::Error {
@@ -181,7 +195,7 @@ mod tests {
 
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let answering = server.local_addr().unwrap();
-        let stream = race([silent, answering].into_iter()).await.unwrap();
+        let stream = race([silent, answering], TcpStream::connect, is_refusal).await.unwrap();
         assert_eq!(stream.peer_addr().unwrap(), answering);
     }
 }
