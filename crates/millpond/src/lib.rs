@@ -14,6 +14,8 @@ mod mailbox;
 #[cfg_attr(not(feature = "metrics"), path = "meter_off.rs")]
 mod meter;
 mod pool;
+#[cfg(feature = "redis")]
+mod redis;
 mod report;
 mod resource;
 #[cfg_attr(feature = "tokio", path = "runtime_tokio.rs")]
