@@ -4,6 +4,9 @@
 //! new connection for each lease. Every reply and the final data must be equal. A script that
 //! differs is shrunk to a few lines. `scripts/compare` runs this for longer.
 
+mod mysql;
+mod mysql_statements;
+
 use std::fmt::{Debug, Write};
 use std::time::{Duration, Instant};
 

@@ -1,7 +1,7 @@
 //! MySQL: money moves between accounts in transactions, each with a line in a journal.
 
+use millpond_mysql::mysql_async::Conn;
 use millpond_mysql::mysql_async::prelude::Queryable;
-use millpond_mysql::mysql_async::{self, Conn};
 use millpond_mysql::{Connection, MySql, MySqlPool};
 
 use super::*;
@@ -25,7 +25,6 @@ impl Transfers {
     /// A lease that shows no sign of an earlier borrower.
     async fn lease(&self, job: u64, log: &Log) -> Option<Lease<MySql>> {
         let mut lease = self.mysql.acquire().await.ok()?;
-        // A plain read, since anything else would have the session reset first.
         let probe = "SELECT ?, CONCAT_WS(' ', CONNECTION_ID(), UUID_SHORT() >> 24, RIGHT(UUID(), 17)), \
             CONCAT_WS(' ', DATABASE(), \
             LAST_INSERT_ID(), CHARSET('a'), HOUR(FROM_UNIXTIME(1)), (SELECT COUNT(*) FROM app.vacant))";
@@ -42,7 +41,7 @@ async fn transfer(
     tx: &mut Connection,
     job: u64,
     (payer, payee, cents): (u32, u32, i32),
-) -> mysql_async::Result<()> {
+) -> millpond_mysql::Result<()> {
     for (account, change) in [(payer, -cents), (payee, cents)] {
         tx.exec_drop("UPDATE account SET cents = cents + ? WHERE id = ?", (change, account))
             .await?;

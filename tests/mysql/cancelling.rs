@@ -2,14 +2,6 @@ use futures::StreamExt;
 
 use super::*;
 
-/// Cancels `call` once the server is running a statement that has `text`.
-async fn cancel_when_running<T>(db: &mut Database, text: &str, call: impl Future<Output = T>) {
-    tokio::select! {
-        _ = call => panic!("it ended by itself"),
-        () = async { eventually!(db.running(text).await > 0) } => {}
-    }
-}
-
 #[tokio::test]
 async fn nobody_gets_a_cancelled_statements_row() {
     let mut db = Database::new().await;
@@ -21,7 +13,7 @@ async fn nobody_gets_a_cancelled_statements_row() {
             match way {
                 0 => lease.query_drop(slow).await,
                 1 => lease.exec_drop(slow, ()).await,
-                _ => lease.raw().await?.query_drop(slow).await,
+                _ => Ok(lease.raw().await?.query_drop(slow).await?),
             }
         };
         cancel_when_running(&mut db, "SLEEP(100)", call).await;
@@ -88,9 +80,9 @@ async fn abandoned_rows_are_drained_if_few_and_stopped_if_endless() {
     let mut db = Database::new().await;
     db.run(format!("INSERT INTO t (n) VALUES (0){}", ", (0)".repeat(999))).await;
     let pool = db.pool_of(1);
-    for (sql, is_kept) in [
-        ("SELECT id + 100, n, 'x' FROM t LIMIT 5", true),
-        ("SELECT a.id + 100, a.n, 'x' FROM t a, t b, t c, t d", false),
+    for sql in [
+        "SELECT id + 100, n, 'x' FROM t LIMIT 5",
+        "SELECT a.id + 100, a.n, 'x' FROM t a, t b, t c, t d",
     ] {
         let mut lease = pool.acquire().await.unwrap();
         let id = lease.id();
@@ -104,7 +96,7 @@ async fn abandoned_rows_are_drained_if_few_and_stopped_if_endless() {
             .unwrap();
         drop(lease);
         let mut next = pool.acquire().await.unwrap();
-        assert_eq!((value::<u8>(&mut next, "SELECT 7").await, next.id() == id), (7, is_kept));
+        assert_eq!((value::<u8>(&mut next, "SELECT 7").await, next.id()), (7, id));
         assert_eq!(db.running(sql).await, 0);
     }
 }
@@ -145,4 +137,97 @@ async fn unread_results_lose_no_write() {
     drop(lease);
     assert_eq!(pool.query::<u8, _>("SELECT n FROM t").await.unwrap(), [1, 2, 3, 4]);
     assert_eq!(db.numbers().await, [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn borrowers_work_ends_before_its_connection_closes_for_any_reason() {
+    let mut db = Database::new().await;
+    let script = "INSERT INTO t (n) VALUES (1); DO SLEEP(0.3); INSERT INTO t (n) VALUES (2)";
+    for way in 0..3 {
+        let pool = Pool::builder(at(&db.url)).ping_timeout(ms(50)).build().unwrap();
+        let mut lease = pool.acquire_within(PATIENCE).await.unwrap();
+        lease.query_iter(script).await.unwrap();
+        match way {
+            0 => pool.invalidate(),
+            1 => drop(testbed::poll_once(&mut Box::pin(pool.close()))),
+            _ => {}
+        }
+        if way < 2 {
+            drop(lease)
+        } else {
+            Lease::discard(lease)
+        }
+        pool.close().await;
+        assert_eq!(db.numbers().await, [1, 2], "{way}");
+        db.run("DELETE FROM t").await;
+    }
+}
+
+#[tokio::test]
+async fn cancelled_work_that_cannot_roll_back_runs_to_its_end() {
+    let mut db = Database::new().await;
+    db.run("CREATE TABLE loose (n INT) ENGINE = MyISAM; INSERT INTO loose VALUES (0), (0), (0)")
+        .await;
+    db.run("CREATE PROCEDURE pay() BEGIN INSERT INTO t (n) VALUES (-5); DO SLEEP(0.6); INSERT INTO t (n) VALUES (5); END").await;
+    let pool = db.pool_of(1);
+    cancel_when_running(&mut db, "SLEEP(0.6)", pool.exec_drop("CALL pay()", ())).await;
+    assert_eq!(pool.query::<i32, _>("SELECT n FROM t").await.unwrap(), [-5, 5]);
+
+    let slow = "UPDATE loose SET n = n + 1 + SLEEP(0.2)";
+    cancel_when_running(&mut db, slow, pool.query_drop(slow)).await;
+    drop(pool.acquire().await.unwrap());
+    cancel_when_running(&mut db, slow, pool.transaction(async |tx| tx.query_drop(slow).await))
+        .await;
+    assert_eq!(pool.query::<i32, _>("SELECT n FROM loose").await.unwrap(), [2, 2, 2]);
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn cancelled_write_in_a_transaction_is_stopped_and_keeps_its_connection() {
+    let mut db = Database::new().await;
+    let (pool, slow) = (db.pool_of(1), "INSERT INTO t (n) VALUES (SLEEP(100))");
+    cancel_when_running(&mut db, slow, pool.transaction(async |tx| tx.query_drop(slow).await))
+        .await;
+    assert_eq!(pool.query_first("SELECT COUNT(*) FROM t").await.unwrap(), Some(0));
+    assert_eq!((db.running(slow).await, pool.pool().stats().created), (0, 1));
+}
+
+#[tokio::test]
+async fn statement_that_cannot_be_stopped_keeps_its_slot() {
+    for limit in [0, 4] {
+        let mut db = Database::new().await;
+        let (url, name) = (db.account("SELECT, INSERT").await, db.name.clone());
+        db.run(format!("ALTER USER {name}@localhost WITH MAX_USER_CONNECTIONS {limit}")).await;
+        db.run("CREATE TABLE gate (n INT); INSERT INTO gate VALUES (0)").await;
+        db.run("CREATE TRIGGER waits BEFORE INSERT ON t FOR EACH ROW UPDATE gate SET n = n + 1")
+            .await;
+        let pool = pool_of(4, at(url));
+        fill(pool.pool(), 4).await;
+        db.run("BEGIN; UPDATE gate SET n = 1").await;
+        let insert =
+            async |tx: &mut Connection| tx.query_drop("INSERT INTO t (n) VALUES (1)").await;
+        // Long enough for the pool to look for them twice, and not find them in the process list.
+        for _ in 0..6 {
+            join_all((0..8).map(|_| within(ms(550), pool.transaction(insert)))).await;
+            assert!(db.running("UPDATE gate").await <= 4);
+        }
+        assert_eq!((db.running("UPDATE gate").await, pool.pool().stats().created), (4, 4));
+        db.run("COMMIT").await;
+        assert_full_capacity(pool.pool()).await;
+        assert!(db.numbers().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn cancelled_short_reads_cost_no_connection() {
+    let db = Database::new().await;
+    let proxy = Proxy::to(SERVER.port());
+    let pool = pool_of(1, at(proxy.url(&db.url)));
+    for _ in 0..100 {
+        let mut lease = pool.acquire().await.unwrap();
+        assert!(within(ms(1), lease.query_drop("SELECT SLEEP(0.015)")).await.is_none());
+    }
+    assert_eq!(pool.query_first("SELECT 7").await.unwrap(), Some(7));
+    // On a busy machine a read may outlast its grace, and the one extra connection is then opened.
+    assert!(pool.pool().stats().created == 1 && proxy.accepted() <= 3);
 }

@@ -181,7 +181,7 @@ async fn insert_id_does_not_reach_the_next_borrower_and_the_cache_survives() {
 }
 
 #[tokio::test]
-async fn traces_of_plain_statements_are_reset_before_they_can_be_read() {
+async fn no_borrower_reads_anothers_variables_warnings_or_counts() {
     let mut db = Database::new().await;
     db.run("CREATE TRIGGER spy BEFORE INSERT ON t FOR EACH ROW SET @secret = NEW.n").await;
     let pool = db.pool_of(1);
@@ -219,6 +219,11 @@ async fn traces_of_plain_statements_are_reset_before_they_can_be_read() {
     }
     lease.query_drop("SELECT 1 UNION SELECT 2").await.unwrap();
     assert_eq!(value::<u8>(&mut lease, "SELECT FOUND_ROWS()").await, 2);
+    let page =
+        "SELECT SQL_CALC_FOUND_ROWS * FROM (SELECT 1 UNION SELECT 2 UNION SELECT 3) n LIMIT 2";
+    lease.query_drop(page).await.unwrap();
+    lease.query_drop("SET @n = FOUND_ROWS()").await.unwrap();
+    assert_eq!(value::<u8>(&mut lease, "SELECT @n").await, 3);
     drop(lease);
     let mut lease = leave_traces().await;
     let mut tx = lease.start_transaction(TxOpts::default()).await.unwrap();
@@ -245,7 +250,8 @@ async fn reset_after_every_lease_frees_what_a_view_took_unseen() {
 async fn quoting_follows_the_sessions_sql_mode() {
     let db = Database::new().await;
     let pool = pool_of(1, at(&db.url).setup("SET sql_mode = 'NO_BACKSLASH_ESCAPES'"));
-    pool.query_drop(r"SELECT '\', GET_LOCK(DATABASE(), 0) -- '").await.unwrap();
+    let hidden = r"SELECT '\', GET_LOCK(DATABASE(), 0) -- '";
+    pool.acquire().await.unwrap().query_drop(hidden).await.unwrap();
     let _after_cleaning = pool.acquire().await.unwrap();
     let mut admin = db.admin;
     assert_eq!(admin.query_first("SELECT IS_FREE_LOCK(DATABASE())").await.unwrap(), Some(1));
@@ -269,8 +275,66 @@ async fn changed_user_does_not_reach_the_next_borrower() {
 async fn warnings_belong_to_the_lease_that_caused_them() {
     let pool = Database::new().await.pool_of(1);
     pool.acquire().await.unwrap().prep("SELEKT 'secret'").await.unwrap_err();
-    assert!(pool.query::<Row, _>("SHOW WARNINGS").await.unwrap().is_empty());
     let mut lease = pool.acquire().await.unwrap();
+    assert!(lease.query::<Row, _>("SHOW WARNINGS").await.unwrap().is_empty());
     lease.query_iter("SELECT CAST('x' AS SIGNED)").await.unwrap().drop_result().await.unwrap();
     assert_eq!(lease.get_warnings(), 1);
+}
+
+#[tokio::test]
+async fn prepared_xa_transaction_outlives_its_lease() {
+    let mut db = Database::new().await;
+    let (pool, id) = (db.pool_of(1), db.name.clone());
+    let script =
+        format!("XA START '{id}'; INSERT INTO t (n) VALUES (1); XA END '{id}'; XA PREPARE '{id}'");
+    for is_seen in [true, false] {
+        let mut lease = pool.acquire().await.unwrap();
+        for sql in script.split(';') {
+            match is_seen {
+                true => lease.query_drop(sql).await.unwrap(),
+                false => lease.raw().await.unwrap().query_drop(sql).await.unwrap(),
+            }
+        }
+        drop(lease);
+        drop(pool.acquire().await.unwrap());
+        eventually!(db.admin.query_drop(format!("XA COMMIT '{id}'")).await.is_ok());
+    }
+    assert_eq!(pool.query::<u8, _>("SELECT n FROM t").await.unwrap(), [1, 1]);
+}
+
+#[tokio::test]
+async fn what_a_reset_does_not_clear_closes_the_connection() {
+    let mut db = Database::new().await;
+    db.run("CREATE PROCEDURE traces() SET optimizer_trace = 'enabled=on', profiling = 1").await;
+    let pool = db.pool_of(1);
+    let history = "SELECT (SELECT COUNT(*) FROM information_schema.optimizer_trace) \
+        + (SELECT COUNT(*) FROM information_schema.profiling)";
+    for sql in
+        ["SET optimizer_trace = 'enabled=on'", "SET @@session.profiling = 1", "CALL traces()"]
+    {
+        let mut lease = pool.acquire().await.unwrap();
+        lease.query_drop(sql).await.unwrap();
+        lease.query_drop("SELECT 'secret' FROM t").await.unwrap();
+        drop(lease);
+        assert_eq!(pool.query_first(history).await.unwrap(), Some(0), "{sql}");
+    }
+    let mut lease = pool.acquire().await.unwrap();
+    let id = lease.id();
+    _ = lease.query_drop("SET RESOURCE GROUP USR_default").await; // MariaDB has none.
+    drop(lease);
+    assert_ne!(pool.acquire().await.unwrap().id(), id);
+}
+
+#[tokio::test]
+async fn borrowers_own_reset_is_followed_by_the_set_up() {
+    let opts = mysql_async::OptsBuilder::from_opts(&*SERVER.url()).db_name(Some(""));
+    let pool = pool_of(1, MySql::from_opts(opts).setup("SET time_zone = '+04:00'"));
+    for _ in 0..2 {
+        let mut lease = pool.acquire().await.unwrap();
+        let raw = lease.raw().await.unwrap();
+        assert!(raw.reset().await.unwrap());
+        let seen = raw.query_first("SELECT @@time_zone, DATABASE()").await.unwrap();
+        assert_eq!(seen, Some(("+04:00".to_string(), None::<String>)));
+    }
+    assert_eq!(pool.pool().stats().created, 1);
 }

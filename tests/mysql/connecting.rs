@@ -50,13 +50,16 @@ fn bad_url_names_the_part_and_never_the_password() {
         ("h/my@db", "unclear"),
         ("h?a@b", "unclear"),
         ("h?password=a&hunter2", "no `=`"),
-        ("h?pool_max=5", "`pool_max` would be ignored"),
-        ("h?conn_ttl=5", "`conn_ttl` would be ignored"),
+        ("h?reset_connection=false", "`reset_connection` would be ignored"),
+        ("h?sslmod=required", "did you mean `ssl-mode`?"),
+        ("h?ssl=true&ssl-mode=DISABLED", "turns TLS off"),
+        ("h?timezone=UTC';DROP", "`timezone`"),
+        ("h/db&ssl-mode=REQUIRED", "parameters follow a `?`"),
         ("h?prefer_socket=true", "`prefer_socket`"),
         ("h?stmt_cache_size=many", "stmt_cache_size"),
         ("h?pwd=hunter2", "pwd"),
         ("h?charset=latin1", "`charset`"),
-        ("h?ssl-mode=preferred", "`ssl-mode`"),
+        ("h?ssl-mode=sometimes", "`ssl-mode`"),
         ("a,b?socket=/s", "`socket`"),
     ] {
         let error = MySql::from_url(format!("mysql://u:hunter2@{rest}")).unwrap_err();
@@ -82,8 +85,13 @@ async fn set_up_runs_in_the_order_given_also_after_a_reset() {
 
 #[tokio::test]
 async fn wrong_password_database_or_set_up_fails_without_a_wait() {
-    let url = SERVER.url();
+    let (url, mut db) = (SERVER.url(), Database::new().await);
+    let locked = db.account("SELECT").await;
+    db.run(format!("ALTER USER {}@localhost ACCOUNT LOCK", db.name)).await;
     for (mysql, words) in [
+        (at(locked), "locked"),
+        (at(&url).setup("SELECT 1 FROM missing"), "set-up query failed"),
+        (at(&url).setup("DO missing()"), "does not exist"),
         (at(url.replace("root", "root:hunter2")), "Access denied"),
         (at(url.replace("/app", "/nowhere")), "Unknown database"),
         (at(&url).setup("SET nonsense = 1"), "Unknown system variable"),
@@ -94,7 +102,7 @@ async fn wrong_password_database_or_set_up_fails_without_a_wait() {
             error.to_string().contains(words) && !format!("{error:?}").contains("hunter2"),
             "{error}"
         );
-        assert!(std::error::Error::source(&error).unwrap().is::<mysql_async::Error>());
+        assert!(std::error::Error::source(&error).unwrap().is::<Error>());
     }
 }
 
@@ -129,9 +137,18 @@ async fn tls_checks_the_servers_certificate() {
     let trusting = SslOpts::default()
         .with_root_certs(vec![std::path::PathBuf::from(files.authority()).into()]);
 
-    for mysql in
-        [at(url("localhost")).tls(trusting.clone()), at(url("127.0.0.1") + "?ssl-mode=REQUIRED")]
-    {
+    let (by_address, authority) = (|rest: &str| at(url("127.0.0.1") + rest), files.authority());
+
+    for mysql in [
+        at(url("localhost")).tls(trusting.clone()),
+        at(format!("{}?ssl-ca={authority}&sslaccept=strict", url("localhost"))),
+        by_address("?ssl-mode=REQUIRED"),
+        by_address("?sslmode=require").tls(SslOpts::default()),
+        by_address("?ssl-mode=PREFERRED"),
+        by_address("?ssl-mode=VERIFY_CA").tls(trusting.clone()),
+        by_address(&format!("?ssl-mode=VERIFY_CA&ssl-ca={authority}")),
+        by_address("?useSSL=true&verifyServerCertificate=false"),
+    ] {
         let pool = pool_of(1, mysql);
         for _ in 0..2 {
             let (_, cipher): (String, String) =
@@ -139,10 +156,47 @@ async fn tls_checks_the_servers_certificate() {
             assert_ne!(cipher, "");
         }
     }
-    for mysql in
-        [at(url("127.0.0.1")).tls(trusting), at(url("localhost") + "?ssl-mode=VERIFY_IDENTITY")]
-    {
+    let stranger = Certificates::generate();
+    for mysql in [
+        at(url("127.0.0.1")).tls(trusting.clone()),
+        at(url("localhost") + "?ssl-mode=VERIFY_IDENTITY"),
+        by_address("?ssl-mode=VERIFY_IDENTITY")
+            .tls(trusting.with_danger_accept_invalid_certs(true)),
+        by_address(&format!("?ssl-mode=VERIFY_CA&ssl-ca={}", stranger.authority())),
+        by_address("?tls=true"),
+        by_address("?useSSL=true"),
+        by_address("?sslaccept=strict"),
+        by_address(r#"?ssl={"rejectUnauthorized":true}"#),
+    ] {
         let error = pool_of(1, mysql).acquire().await.unwrap_err();
         assert!(!error.is_timeout() && error.to_string().contains("certificate"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn urls_work_as_providers_and_other_clients_write_them() {
+    let (port, socket) = (SERVER.port(), SERVER.socket().replace('/', "%2F"));
+    for url in [
+        format!(
+            "mysql2://root@127.0.0.1:{port}/app?charset=utf8&serverVersion=8.0&timezone=%2B08:00"
+        ),
+        format!(
+            "DATABASE_URL=mysql+pymysql://root@{socket}/app?time_zone='%2B08:00'&ssl-mode=PREFERRED"
+        ),
+        format!(
+            "jdbc:mysql://127.0.0.1:{port}/app?user=root&useSSL=false&timezone=+08:00&useUnicode=true"
+        ),
+    ] {
+        let pool = MySqlPool::connect(format!("{url}&collation=utf8_bin")).await.unwrap();
+        let seen = pool
+            .query_first("SELECT CONCAT_WS(' ', @@time_zone, COLLATION('a'), DATABASE())")
+            .await;
+        assert_eq!(seen.unwrap(), Some("+08:00 utf8mb4_bin app".to_string()), "{url}");
+    }
+    // MySQL has TLS by default, and MariaDB has none.
+    MySqlPool::connect(SERVER.url() + "?ssl-mode=PREFERRED").await.unwrap();
+    assert_eq!(
+        MySqlPool::connect(SERVER.url() + "?ssl-mode=REQUIRED").await.is_ok(),
+        !SERVER.is_mariadb()
+    );
 }

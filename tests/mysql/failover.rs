@@ -74,10 +74,10 @@ async fn pool_follows_the_primary_between_two_servers() {
 
     make_primary(None).await;
     let pool = pool_of(1, at(url(&ports)));
-    let expected = format!("127.0.0.1:{}: read-only; 127.0.0.1:{}: read-only", ports[0], ports[1]);
-    eventually!(
-        pool.pool().acquire_within(ms(100)).await.unwrap_err().to_string().contains(&expected)
-    );
+    assert_eq!(port_of(&pool).await, ports[0], "with no primary, reads are still served");
+    assert_eq!(write(&pool).await.unwrap_err().outcome(), Outcome::Refused);
+    make_primary(Some(1)).await;
+    eventually!(write(&pool).await.is_ok());
     let wrong = pool_of(1, at(url(&ports).replace("u@", "u:wrong@"))).acquire().await.unwrap_err();
     assert!(!wrong.is_timeout() && wrong.to_string().contains("Access denied"));
 }

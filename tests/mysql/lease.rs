@@ -91,7 +91,7 @@ async fn closure_commits_on_ok_and_rolls_back_otherwise() {
         for n in [1, -2, 3] {
             let outcome = lease.transaction(async |tx| {
                 tx.exec_drop(&insert, (n,)).await?;
-                assert!(tx.start_transaction(TxOpts::default()).await.is_err());
+                tx.start_transaction(TxOpts::default()).await?.commit().await?;
                 Ok::<_, Box<dyn std::error::Error + Send + Sync>>(u8::try_from(n)?)
             });
             assert_eq!(outcome.await.is_ok(), n > 0);

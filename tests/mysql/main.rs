@@ -1,11 +1,16 @@
 //! The MySQL driver on real servers.
 
+mod bad_days;
 mod cancelling;
+mod catalogue;
 mod cleaning;
 mod connecting;
 mod failover;
 mod handle;
 mod lease;
+mod proxies;
+mod statements;
+mod transactions;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -15,7 +20,7 @@ use futures::future::join_all;
 use millpond::{CloseReason, Lease, Pool};
 use millpond_mysql::mysql_async::prelude::*;
 use millpond_mysql::mysql_async::{self, Conn, TxOpts};
-use millpond_mysql::{Connection, Error, MySql, MySqlPool};
+use millpond_mysql::{Connection, Error, MySql, MySqlPool, Outcome};
 use testbed::*;
 
 /// Tests that leave the server itself alone share this one.
@@ -62,6 +67,16 @@ impl Database {
         self.admin.query_drop(sql).await.unwrap();
     }
 
+    /// The URL for a new account that has these rights on this database.
+    async fn account(&mut self, rights: &str) -> String {
+        let name = self.name.clone();
+        self.run(format!(
+            "CREATE USER {name}@localhost; GRANT {rights} ON {name}.* TO {name}@localhost"
+        ))
+        .await;
+        self.url.replace("root", &self.name)
+    }
+
     async fn numbers(&mut self) -> Vec<i32> {
         self.admin.query("SELECT n FROM t ORDER BY id").await.unwrap()
     }
@@ -91,6 +106,24 @@ fn at(url: impl AsRef<str>) -> MySql {
 
 async fn value<T: FromRow + Send + 'static>(on: &mut Connection, sql: &str) -> T {
     on.query_first(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}")).unwrap()
+}
+
+/// Cancels `call` once the server is running a statement that has `text`.
+async fn cancel_when_running<T>(db: &mut Database, text: &str, call: impl Future<Output = T>) {
+    tokio::select! {
+        _ = call => panic!("it ended by itself"),
+        () = async { eventually!(db.running(text).await > 0) } => {}
+    }
+}
+
+/// A counter of the lease's own session, which a reset puts back to zero.
+async fn count(lease: &mut Connection, name: &str) -> u64 {
+    value::<(String, u64)>(lease, &format!("SHOW SESSION STATUS LIKE '{name}'")).await.1
+}
+
+/// How often the lease's session was asked to prepare. MySQL also counts the times that it chose to.
+async fn prepares(lease: &mut Connection) -> u64 {
+    count(lease, "Com_stmt_prepare").await - count(lease, "Com_stmt_reprepare").await
 }
 
 async fn status(admin: &mut Conn, name: &str) -> u64 {

@@ -34,6 +34,13 @@ pub trait Inspector: Send + Sync + 'static {
         connection: &mut Self::Connection,
         questions: &[Self::Question],
     ) -> impl Future<Output = Option<Vec<Sighting>>> + Send;
+
+    /// Whether a load balancer has led the connection to another server than the session's. The
+    /// next round then tries its luck on a new one.
+    fn is_misplaced(&self, connection: &Self::Connection, question: &Self::Question) -> bool {
+        let _ = (connection, question);
+        false
+    }
 }
 
 type Asked<I> = (<I as Inspector>::Question, oneshot::Sender<Sighting>);
@@ -87,7 +94,8 @@ async fn serve<I: Inspector>(inspector: Arc<I>, questions: mpsc::UnboundedReceiv
         let answers = match opened {
             Ok(mut open) => {
                 let answers = timer.timeout(ROUND_LIMIT, inspector.answer(&mut open, &asked)).await;
-                connection = matches!(answers, Some(Some(_))).then_some(open);
+                let is_misplaced = asked.iter().any(|it| inspector.is_misplaced(&open, it));
+                connection = (matches!(answers, Some(Some(_))) && !is_misplaced).then_some(open);
                 answers.flatten().unwrap_or_else(|| vec![Sighting::Unreachable; asked.len()])
             }
             Err(sighting) => vec![sighting; asked.len()],

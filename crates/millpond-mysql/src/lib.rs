@@ -1,30 +1,24 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod analysis;
+mod config;
 mod connection;
-mod dial;
 mod error;
-mod kill;
-mod ledger;
-mod pool;
-mod queries;
-mod queryable;
+mod handle;
 mod resource;
-mod rows;
 mod session;
-mod sql;
-mod transaction;
-mod url;
 
-pub use connection::Connection;
+pub use connection::{Connection, Raw, RowStream, Rows, Statement, Transaction, Written};
 pub use error::Error;
-pub use millpond_driver::{Credentials, Role};
-pub use pool::{MySqlPool, Written};
-pub use queries::Statement;
+pub use handle::{Executor, MySqlPool, OwnedTransaction};
+pub use millpond_driver::{Credentials, Outcome, Role};
 pub use resource::MySql;
-pub use rows::Rows;
-pub use transaction::Transaction;
 pub use {millpond, mysql_async};
+
+/// The result of any of this driver's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The way in for `cargo fuzz`.
 #[cfg(fuzzing)]
-pub use sql::check_analysis;
+pub use analysis::check_analysis;

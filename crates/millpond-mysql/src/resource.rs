@@ -1,74 +1,94 @@
 //! The resource: how to reach the server, and what the pool asks about a connection.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use millpond::{CloseReason, Condition, Resource};
-use millpond_driver::{Credentials, Failover, Provider, Role};
-use mysql_async::{Error, Opts, OptsBuilder, Result};
+use millpond_driver::{Credentials, Provider, Role};
+use mysql_async::Opts;
 
-use crate::Connection;
-use crate::dial::address;
-use crate::error::{is_misconfigured, is_refused_login};
+use crate::config::{Config, address};
+use crate::connection::Shared;
+use crate::{Connection, Error, Result};
 
 /// Connections to a MySQL or MariaDB server, as a [`Resource`].
+///
+/// ```
+/// use std::time::Duration;
+/// use millpond_mysql::{MySql, MySqlPool, millpond::Pool};
+///
+/// let mysql = MySql::from_url("mysql://app:secret@db1,db2/shop")?
+///     .setup("SET time_zone = '+00:00'")
+///     .statement_timeout(Duration::from_secs(30))
+///     .trust_function("slugify");
+/// let pool = MySqlPool::from(Pool::builder(mysql).max_size(8).build()?);
+/// # assert_eq!(pool.pool().stats().max_size, 8);
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 pub struct MySql {
-    /// Never empty.
-    pub(crate) hosts: Vec<Opts>,
-    pub(crate) setup: Arc<[String]>,
-    pub(crate) provider: Option<Provider>,
-    pub(crate) failover: Failover,
-    reset_after_every_lease: bool,
+    config: Config,
+    /// Made at the first connect, when the setters have had their say.
+    shared: OnceLock<Arc<Shared>>,
 }
 
 impl MySql {
-    /// Takes the client's own options, apart from those for its pool and `prefer_socket`.
+    /// Reads a URL such as `mysql://user:password@host:3306/database?ssl-mode=VERIFY_IDENTITY`.
+    /// It may list several hosts, as in `@db1,db2:3307/`.
     ///
-    /// Their `init` and then their `setup` queries become [set-up queries](Self::setup). TCP
-    /// keepalive is 60 s unless they set it.
+    /// # Errors
+    /// Names the part at fault.
+    pub fn from_url(url: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { config: Config::from_url(url.as_ref())?, shared: OnceLock::new() })
+    }
+
+    /// Takes the client's own options, apart from `prefer_socket`.
+    ///
+    /// Their `init` and then their `setup` queries become [set-up queries](Self::setup). The sizes
+    /// and times that they set for the client's pool become the defaults of `Pool::builder`.
     pub fn from_opts(opts: impl Into<Opts>) -> Self {
-        let opts = opts.into();
-        let setup = opts.init().iter().chain(opts.setup()).cloned().collect();
-        let keepalive = opts.tcp_keepalive().unwrap_or(Duration::from_secs(60));
-        // Passing through the builder also makes the client resolve names without blocking.
-        let opts = OptsBuilder::from_opts(opts)
-            // The client would run these backwards.
-            .init(Vec::<String>::new())
-            .setup(Vec::<String>::new())
-            // It would swap even a remote host for a local socket of the same path.
-            .prefer_socket(false)
-            .tcp_keepalive(Some(keepalive));
-        Self {
-            hosts: vec![opts.into()],
-            setup,
-            provider: None,
-            failover: Failover::default(),
-            reset_after_every_lease: false,
-        }
+        Self { config: Config::from_opts(opts.into()), shared: OnceLock::new() }
     }
 
     /// Adds a query to run on each new session and after each reset, in the order added.
     pub fn setup(mut self, query: impl Into<String>) -> Self {
-        self.setup = self.setup.iter().cloned().chain([query.into()]).collect();
+        self.config.setup.push(query.into());
         self
     }
 
-    /// Sets the TLS options for every host: a private authority, or a client certificate.
+    /// Turns TLS on with these options: a private authority, or a client certificate. A mode in the
+    /// URL still decides what is checked.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: mysql_async::SslOpts) -> Self {
-        self.hosts = self
-            .hosts
-            .into_iter()
-            .map(|host| OptsBuilder::from_opts(host).ssl_opts(tls.clone()).into())
-            .collect();
+        self.config.tls.set(tls);
         self
     }
 
-    /// Resets the session after every lease that ran a statement, for schemas whose views or
-    /// triggers take locks or read variables. It costs the statement cache. Default: off.
+    /// Fails a statement once its caller has waited this long for it. The statement is then
+    /// treated as cancelled. Default: no limit.
+    pub fn statement_timeout(mut self, limit: Duration) -> Self {
+        self.config.statement_timeout = limit;
+        self
+    }
+
+    /// Vouches that no trigger or view touches the session, so that the catalogue is never read.
+    /// It saves resets where the account may not see them. Default: off.
+    pub fn trust_schema(mut self, trust: bool) -> Self {
+        self.config.trusts_schema = trust;
+        self
+    }
+
+    /// Vouches that the stored function of this name, in any database, leaves the session as it
+    /// was, so that calling it costs no reset.
+    pub fn trust_function(mut self, name: impl Into<String>) -> Self {
+        self.config.trusted_functions.push(name.into());
+        self
+    }
+
+    /// Resets the session after every lease that ran a statement. That covers a trigger in the few
+    /// seconds before the driver learns of it, and costs the statement cache. Default: off.
     pub fn reset_after_every_lease(mut self, reset: bool) -> Self {
-        self.reset_after_every_lease = reset;
+        self.config.reset_after_every_lease = reset;
         self
     }
 
@@ -78,17 +98,17 @@ impl MySql {
         provider: impl Fn() -> Asking + Send + Sync + 'static,
     ) -> Self
     where
-        Asking: Future<Output = std::result::Result<Credentials, E>> + Send + 'static,
+        Asking: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>> + 'static,
     {
-        self.provider = Some(Provider::new(provider));
+        self.config.provider = Some(Provider::new(provider).into());
         self
     }
 
     /// Among several hosts, [`Role::Primary`] takes the first that is writable, and
-    /// [`Role::Replica`] the first that answers. For a replica, a refused write retires nothing.
+    /// [`Role::Replica`] spreads over all. For a replica, a refused write retires nothing.
     pub fn role(mut self, role: Role) -> Self {
-        self.failover.role = role;
+        self.config.role = role;
         self
     }
 }
@@ -98,7 +118,7 @@ impl Resource for MySql {
     type Error = Error;
 
     async fn create(&self) -> Result<Connection> {
-        self.connect().await
+        Connection::open(self.shared.get_or_init(|| Shared::new(self.config.clone())).clone()).await
     }
 
     async fn ping(&self, connection: &mut Connection) -> Result<()> {
@@ -106,30 +126,29 @@ impl Resource for MySql {
     }
 
     fn condition(&self, connection: &mut Connection) -> Condition {
-        connection.condition(&self.failover, self.reset_after_every_lease)
+        connection.condition()
     }
 
+    async fn finish(&self, connection: &mut Connection) {
+        connection.finish().await;
+    }
+
+    // These two finish first as well, for a resource that wraps this one and leaves `finish` out.
+
     async fn reset(&self, connection: &mut Connection) -> Result<Condition> {
+        connection.finish().await;
         connection.clean().await
     }
 
-    async fn close(&self, connection: Connection, reason: CloseReason) {
-        let host = connection.host;
-        // If this fails, the server is out of reach, and the statement ends when it ends.
-        if let Some(abandoned) = connection.hang_up(reason.may_answer()).await
-            && let Ok(mut killer) = self.log_in(host).await
-        {
-            _ = abandoned.kill(&mut killer).await;
-            _ = killer.disconnect().await;
+    async fn close(&self, mut connection: Connection, reason: CloseReason) {
+        connection.finish().await;
+        if reason.may_answer() {
+            connection.quit().await;
         }
     }
 
-    fn close_connects(&self, connection: &Connection) -> bool {
-        connection.may_be_running()
-    }
-
     fn is_permanent(&self, error: &Error) -> bool {
-        is_misconfigured(error) || (is_refused_login(error) && self.provider.is_none())
+        error.is_permanent(self.config.provider.is_some())
     }
 }
 
@@ -137,8 +156,8 @@ impl Resource for MySql {
 impl fmt::Debug for MySql {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MySql")
-            .field("hosts", &self.hosts.iter().map(address).collect::<Vec<_>>())
-            .field("database", &self.hosts[0].db_name())
+            .field("hosts", &self.config.hosts.iter().map(address).collect::<Vec<_>>())
+            .field("database", &self.config.hosts[0].db_name())
             .finish_non_exhaustive()
     }
 }

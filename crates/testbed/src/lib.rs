@@ -4,6 +4,7 @@
 mod certificates;
 mod fake;
 mod mysql;
+mod mysql_proxy;
 mod process;
 mod proxy;
 mod redis;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use certificates::Certificates;
 pub use fake::{Act, Call, Fake, FakeError, Item};
 pub use mysql::MySqlServer;
+pub use mysql_proxy::{Imitating, MySqlProxy};
 pub use process::{Example, free_port};
 pub use proxy::Proxy;
 pub use redis::RedisServer;

@@ -22,7 +22,29 @@ impl MySqlServer {
 
     /// With more command-line options.
     pub fn with_options(options: &[&str]) -> Self {
-        let program = program("MILLPOND_MYSQL_SERVER", "mariadbd", "mariadb-server");
+        Self::launch(program("MILLPOND_MYSQL_SERVER", "mariadbd", "mariadb-server"), options)
+    }
+
+    /// A Galera cluster of one node. It is MariaDB, whatever the other tests run on.
+    pub fn galera() -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        let options = [
+            "--wsrep-on=ON",
+            "--wsrep-provider=/usr/lib/galera/libgalera_smm.so",
+            "--wsrep-cluster-address=gcomm://",
+            "--binlog-format=ROW",
+            &format!("--wsrep-node-address={address}"),
+            &format!("--wsrep-provider-options=gmcast.listen_addr=tcp://{address};gcache.size=4M"),
+        ];
+        Self::launch(mariadb(), &options)
+    }
+
+    /// MariaDB, whatever the other tests run on.
+    pub fn mariadb() -> Self {
+        Self::launch(mariadb(), &[])
+    }
+
+    fn launch(program: PathBuf, options: &[&str]) -> Self {
         let version = Command::new(&program).arg("--version").output().unwrap().stdout;
         let is_mariadb = String::from_utf8_lossy(&version).contains("MariaDB");
         let (folder, port) = (Folder::new(), free_port());
@@ -65,6 +87,25 @@ impl MySqlServer {
         server
     }
 
+    /// Waits until a `SHUTDOWN` has run its course.
+    pub fn wait_for_exit(&self) {
+        let started = std::time::Instant::now();
+        while !std::fs::read_to_string(self.folder.file("log"))
+            .unwrap()
+            .contains("Shutdown complete")
+        {
+            assert!(started.elapsed() < crate::PATIENCE, "the server did not shut down");
+            std::thread::sleep(crate::ms(10));
+        }
+    }
+
+    /// Restarts it with one more option, which need not allow its first start.
+    pub fn restart_with(&mut self, option: &str) {
+        self.arguments.retain(|argument| !argument.starts_with("--init-file"));
+        self.arguments.push(option.into());
+        self.restart();
+    }
+
     /// Kills it if it runs, and starts it on the same port and files.
     pub fn restart(&mut self) {
         self.kill();
@@ -97,4 +138,8 @@ impl MySqlServer {
     pub fn url(&self) -> String {
         format!("mysql://root@127.0.0.1:{}/app", self.port)
     }
+}
+
+fn mariadb() -> PathBuf {
+    program("MILLPOND_MARIADB_SERVER", "mariadbd", "mariadb-server")
 }

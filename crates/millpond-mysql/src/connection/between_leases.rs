@@ -1,103 +1,226 @@
-//! What the pool does with a connection between leases: judge, ping, clean and close it.
+//! What the pool does with a connection between leases: judge, ping, finish, clean and close it.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use millpond::Condition;
-use millpond::Timer;
-use millpond_driver::Failover;
+use futures::FutureExt;
+use millpond::{Condition, Timer};
+use millpond_driver::{Ability, Advice, Sighting, stop_after_grace, supervise};
 use mysql_async::prelude::Queryable;
-use mysql_async::{Error, Result};
 
-use super::{Connection, Guard, Health, ROLLBACK};
-use crate::kill::Identity;
-use crate::sql::Effect;
+use super::exchange::{Request, Want, is_drained};
+use super::inspector::Action;
+use super::link::{Link, Loss, Purpose};
+use super::{Connection, Guard};
+use crate::analysis::Traits;
+use crate::error::other;
+use crate::session::{Ledger, Status};
+use crate::{Error, Result};
 
-/// How long the unread rows of a read may take to arrive. Beyond it, reconnecting is cheaper.
-const DRAIN_LIMIT: Duration = Duration::from_millis(50);
+/// The limits on reading the catalogue: for the first connection, whose caller waits, and later.
+const FIRST_READING: Duration = Duration::from_secs(1);
+const LATER_READING: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// Zeroes the last id, and gives both row counts the values that they have on a new connection.
+const TIDY: &str = "SELECT LAST_INSERT_ID(0) LIMIT 1";
+/// The same, and clears the warnings, which MariaDB does only for a statement that reads a table.
+/// The sleep takes up a `KILL QUERY` that came just after its statement had ended.
+const TIDY_AFTER_WARNINGS: &str = "SELECT LAST_INSERT_ID(0), SLEEP(0) FROM (SELECT 1) t LIMIT 1";
 
 impl Connection {
-    pub(crate) fn condition(&mut self, failover: &Failover, always_reset: bool) -> Condition {
-        self.latch_interruption();
-        if let Some(class) = self.streaming
-            && self.health == Health::Ready
-            && !class.effect.is_dirty()
-            && !self.has_unread_rows()
-        {
-            self.streaming = None;
-            self.record(class, true, true);
+    pub(crate) fn condition(&mut self) -> Condition {
+        self.notice_interruption();
+        if self.ledger.has_run || self.statements.is_in_use() {
+            self.end_lease();
         }
-        // Without a cache, the client never closes the statements that it prepares.
-        let always_reset = always_reset || self.conn.opts().stmt_cache_size() == 0;
-        self.ledger.is_dirty |= always_reset && self.has_run();
+        self.shared.catalogue.update(&mut self.known);
+        if self.surprises != self.known.surprises {
+            self.surprises = self.known.surprises;
+            self.ledger.traits.set(Traits::DIRTY, self.ledger.is_used);
+        }
+        let is_clean = self.ledger.is_clean()
+            && self.cursor.is_none()
+            && self.catalogue_turn.is_none()
+            && !self.statements.has_some_to_close();
+        let own = match (&self.link, self.placement.advice()) {
+            (_, Advice::LeaveAll) => Condition::RetireAll,
+            (Link::Lost(Loss::Failed), _) => Condition::Broken,
+            (Link::Ready(_), Advice::Stay) if is_clean => Condition::Clean,
+            _ => Condition::Dirty,
+        };
+        own.max(self.verdict.unwrap_or(Condition::Clean))
+    }
+
+    fn end_lease(&mut self) {
+        // The client's own code has read this reply to its end, so that needs no task.
+        if let Link::Ready(raw) = &mut self.link
+            && is_drained(raw)
+            && let Some(status) = raw.last_ok_packet().map(Status::of)
+            && let Some(cursor) = self.cursor.take()
+        {
+            self.record(cursor.class, Some(status));
+        }
+        if self.shared.config.reset_after_every_lease {
+            self.ledger.traits |= Traits::DIRTY;
+        }
+        if self.baseline.keeps_history {
+            self.ledger.traits |= Traits::DIRTY | Traits::LASTING;
+        }
+        if self.cursor.is_none() {
+            self.guard = Guard::default();
+        }
         self.ledger.end_lease();
-        self.guard = Guard::None;
-        self.was_refused_a_write = self.was_refused_a_write && failover.is_demotion(self.connected);
-        match self.health {
-            _ if self.was_refused_a_write => Condition::RetireAll,
-            Health::Dead => Condition::Broken,
-            Health::Ready if self.streaming.is_none() && self.ledger.is_clean() => Condition::Clean,
-            // An interrupted one is not `Broken`, which would cast doubt on the others.
-            Health::Ready | Health::Busy => Condition::Dirty,
+        self.statements.end_lease();
+        self.shared.search();
+        if self.catalogue_turn.is_none() {
+            self.catalogue_turn = self.shared.catalogue.turn(self.last_heard);
         }
     }
 
     pub(crate) async fn verify(&mut self) -> Result<()> {
-        // Not `Busy`: if the pool's own call is cut short, no statement is left to stop.
-        self.health = Health::Dead;
-        self.conn.ping().await?;
-        self.health = Health::Ready;
+        let mut raw = self.link.take()?;
+        raw.ping().await?;
+        (self.link, self.last_heard) = (Link::Ready(raw), Instant::now());
+        self.ledger.set_counts_foreign(true);
         Ok(())
     }
 
+    /// Sees the borrower's last statement to its end, and reads the catalogue if it has the turn.
+    pub(crate) async fn finish(&mut self) {
+        self.notice_interruption();
+        while matches!(self.link, Link::Running(..)) || self.cursor.is_some() {
+            Box::pin(self.finish_exchange()).await;
+            self.end_lease();
+        }
+        if matches!(self.link, Link::Lost(Loss::Interrupted)) {
+            Box::pin(self.wait_until_gone()).await;
+            self.link = Link::Lost(Loss::Retired);
+        }
+        if self.catalogue_turn.is_some() {
+            Box::pin(self.read_catalogue(LATER_READING)).await;
+        }
+    }
+
+    async fn finish_exchange(&mut self) {
+        if !matches!(self.link, Link::Running(..)) {
+            let request = self.cursor.as_ref().and_then(|cursor| cursor.is_binary);
+            let request =
+                request.map_or(Request::SkipUnseen, |is_binary| Request::Continue { is_binary });
+            if self.start(request, Want::Nothing, Purpose::Reading).is_err() {
+                return self.cursor = None;
+            }
+        }
+        let may_be_stopped = self.may_be_stopped();
+        let Link::Running(future, _) = &mut self.link else { return };
+        let (monitor, identity) = (&self.monitor, &self.baseline.identity);
+        let ask = |action| monitor.ask((identity.clone(), action));
+        let call =
+            supervise(&mut self.timer, Duration::MAX, future.get_mut(), || ask(Action::Look));
+
+        let may_hit_later = AtomicBool::new(false);
+        let note = |seen| _ = may_hit_later.fetch_or(seen == Sighting::Unreachable, Relaxed);
+        let (ended, was_stopped) = match may_be_stopped && identity.is_some() {
+            true => stop_after_grace(call, || ask(Action::StopStatement).map(note)).await,
+            false => (call.await, false),
+        };
+        let Ok((raw, reply)) = ended else { return self.abandon() };
+        let was_prepare = self.cursor.is_none();
+        self.book(raw, reply);
+        self.end_unseen();
+        self.ledger.has_warnings |= was_stopped || was_prepare;
+        if may_hit_later.into_inner() && matches!(self.link, Link::Ready(_)) {
+            self.lose(Loss::Retired);
+        }
+    }
+
+    /// The socket is closed, as the bare client would have done. The server notices in its own time.
+    async fn wait_until_gone(&mut self) {
+        let mut pause = Duration::from_millis(10);
+        while self.ask(Action::Look).await == Sighting::Running {
+            self.timer.timeout(pause, std::future::pending::<()>()).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    pub(super) async fn read_first_catalogue(&mut self) -> Result<()> {
+        self.catalogue_turn =
+            self.shared.catalogue.turn(self.last_heard).filter(|turn| turn.is_first);
+        self.read_catalogue(FIRST_READING).await;
+        // The next attempt goes without, and leaves the reading to a connection that has come back.
+        let slow = |_| Error::NotConnected(other("the first reading of the catalogue did not end"));
+        self.link.ready().map(drop).map_err(slow)
+    }
+
+    async fn read_catalogue(&mut self, limit: Duration) {
+        let Some(turn) = self.catalogue_turn.take() else { return };
+        let reading = async {
+            if self.clean().await? == Condition::Clean {
+                let (mut raw, config) = (self.link.take()?, &self.shared.config);
+                if let Some(in_use) =
+                    turn.read(&mut raw, self.probe.dialect.is_mariadb, config).await?
+                {
+                    self.server.budget.set(self.baseline.statement_limit, in_use);
+                }
+                self.ledger.has_warnings = true;
+                self.ledger.transaction = (!self.probe.autocommit).then(Default::default);
+                self.link = Link::Ready(raw);
+                self.condition();
+                self.clean().await?;
+            }
+            Ok::<_, Error>(())
+        };
+        // If it fails, the connection is left lost, and the pool hears of that.
+        _ = Timer::new().timeout(limit, reading).await;
+    }
+
     pub(crate) async fn clean(&mut self) -> Result<Condition> {
-        if self.health != Health::Ready {
-            return Ok(Condition::Dirty);
+        let must_close = self.ledger.is_spoilt()
+            || self.verdict.is_some()
+            || self.placement.advice() != Advice::Stay;
+        if must_close || !matches!(self.link, Link::Ready(_)) {
+            return Ok(self.condition().max(Condition::Dirty));
         }
-        self.health = Health::Busy;
-        // Anything but a read has work still to do, and gets all of the reset's time.
-        let is_read = self.streaming.is_some_and(|class| class.effect == Effect::Read);
-        let limit = if is_read { DRAIN_LIMIT } else { Duration::MAX };
-        match Timer::new().timeout(limit, self.drain()).await {
-            Some(Ok(()) | Err(Error::Server(_))) => {}
-            Some(Err(_)) | None => return Ok(Condition::Dirty),
-        }
-        self.ledger.end_lease();
-        self.health = Health::Dead; // Until it is clean, as in `verify`.
-        if self.ledger.is_dirty {
-            if !self.renew().await? {
+        let mut raw = self.link.take()?;
+        if self.ledger.is_dirty() {
+            let renewed =
+                self.baseline.renew(&mut raw, self.ledger.traits, &self.server.resets).await?;
+            let Some(probe) = renewed else {
+                (self.link, self.verdict) = (Link::Ready(raw), Some(Condition::Dirty));
                 return Ok(Condition::Dirty);
+            };
+            // A write that was refused during raw access went unseen.
+            if probe.is_read_only && !self.probe.is_read_only {
+                self.placement.report(Ability::Reads);
             }
+            self.statements.clear();
+            // A reset takes up the server's current defaults, as a new session would.
+            (self.ledger, self.probe) = (Ledger::new(probe.autocommit), probe);
         } else {
-            // These keep the statement cache.
-            let steps = [
-                (&mut self.ledger.in_transaction, ROLLBACK),
-                (&mut self.ledger.made_id, "DO LAST_INSERT_ID(0)"),
-            ];
-            let due: Vec<_> = steps
-                .into_iter()
-                .filter_map(|(is_due, sql)| std::mem::take(is_due).then_some(sql))
-                .collect();
-            if !due.is_empty() {
-                self.conn.query_drop(due.join(";")).await?;
+            for statement in self.statements.take_those_to_close() {
+                raw.close(statement).await?;
+            }
+            if !self.ledger.is_clean() {
+                // A rollback warns of tables that it could not restore.
+                let may_warn = self.ledger.has_warnings || self.ledger.transaction.is_some();
+                let tidy = if may_warn { TIDY_AFTER_WARNINGS } else { TIDY };
+                let rollback = self.ledger.transaction.map(|_| self.baseline.ending(false));
+                let steps: Vec<_> = rollback.into_iter().chain([tidy]).collect();
+                for sql in self.baseline.batched(&steps) {
+                    raw.query_drop(sql).await?;
+                }
+                let is_used = self.ledger.is_used;
+                self.ledger = Ledger::new(self.probe.autocommit);
+                self.ledger.is_used = is_used;
             }
         }
-        self.health = Health::Ready;
-        Ok(Condition::Clean)
+        (self.link, self.last_heard) = (Link::Ready(raw), Instant::now());
+        Ok(self.condition())
     }
 
-    pub(crate) fn may_be_running(&self) -> bool {
-        self.health == Health::Busy || self.streaming.is_some()
-    }
-
-    /// Closes the socket, and says which session may still be running a statement.
-    pub(crate) async fn hang_up(mut self, politely: bool) -> Option<Identity> {
-        self.latch_interruption();
-        if self.health == Health::Busy || (self.health == Health::Ready && self.has_unread_rows()) {
-            return self.identity;
+    pub(crate) async fn quit(mut self) {
+        if let Ok(raw) = self.link.take() {
+            raw.socket.close().await;
         }
-        if politely {
-            self.conn.close().await;
-        }
-        None
     }
 }

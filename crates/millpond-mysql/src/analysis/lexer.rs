@@ -7,8 +7,9 @@ use super::Dialect;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'sql> {
     Word(&'sql [u8]),
-    /// A string, or a name in quotes.
-    Quoted,
+    /// A name in quotes, without them.
+    Name(&'sql [u8]),
+    Text,
     /// What follows one `@` or two.
     Variable(&'sql [u8]),
     /// `(`, and whether it touches the token before it.
@@ -17,14 +18,21 @@ pub(super) enum Token<'sql> {
     },
     Close,
     Dot,
+    Comma,
     Semicolon,
+    /// `:=`
+    Assign,
     /// A number, an operator or a parameter.
     Inert,
-    /// Something that the server may read otherwise. Nothing follows it.
+    /// Something that the server may read otherwise. What follows it is only a guess.
     Unclear,
 }
 
-impl Token<'_> {
+impl<'sql> Token<'sql> {
+    pub(super) fn name(self) -> Option<&'sql [u8]> {
+        if let Self::Word(name) | Self::Name(name) = self { Some(name) } else { None }
+    }
+
     pub(super) fn is(self, word: &str) -> bool {
         matches!(self, Self::Word(own) if own.eq_ignore_ascii_case(word.as_bytes()))
     }
@@ -52,35 +60,40 @@ impl<'sql> Lexer<'sql> {
         taken
     }
 
-    /// A doubled quote reads as two quoted tokens in a row, which comes to the same.
-    fn skip_quoted(&mut self, quote: u8) -> Option<()> {
+    /// A doubled quote in a string reads as two strings in a row, which comes to the same.
+    fn quoted(&mut self, quote: u8) -> Option<Token<'sql>> {
         let is_name = quote == b'`' || (quote == b'"' && self.dialect.ansi_quotes);
         let escape = if is_name || self.dialect.no_backslash_escapes { quote } else { b'\\' };
-        let mut at = 1;
+        let (text, mut at) = (std::mem::take(&mut self.rest), 1);
         loop {
-            at += memchr2(quote, escape, self.rest.get(at..)?)?;
-            if self.rest[at] == quote {
-                self.rest = &self.rest[at + 1..];
-                return Some(());
+            at += memchr2(quote, escape, text.get(at..)?)?;
+            if text[at] == quote {
+                self.rest = &text[at + 1..];
+                return match is_name {
+                    true => (self.rest.first() != Some(&quote)).then(|| Token::Name(&text[1..at])),
+                    false => Some(Token::Text),
+                };
             }
             at += 2;
         }
     }
 
     fn skip_block_comment(&mut self) -> Option<()> {
-        let body = &self.rest[2..];
-        let text = &body[..memmem::find(body, b"*/")?];
-        // The server runs the first two. In a hint, quotes can hide the comment's end.
-        let is_code = text.starts_with(b"!") || text.starts_with(b"M!");
-        let has_quotes = || text.iter().any(|byte| b"'\"`".contains(byte));
-        if is_code || (text.starts_with(b"+") && has_quotes()) {
+        let body = &std::mem::take(&mut self.rest)[2..];
+        // The server runs these, if its version is high enough.
+        if let Some(code) = body.strip_prefix(b"!").or(body.strip_prefix(b"M!")) {
+            self.rest = code;
+            self.take_while(|byte| byte.is_ascii_digit());
             return None;
         }
+        let text = &body[..memmem::find(body, b"*/")?];
         self.rest = &body[text.len() + 2..];
-        Some(())
+        // In a hint, quotes can hide the comment's end.
+        let is_unclear = text.starts_with(b"+") && text.iter().any(|byte| b"'\"`".contains(byte));
+        (!is_unclear).then_some(())
     }
 
-    /// The next token, or `None` if it is unclear.
+    /// The next token, or `None` if it is unclear. Either way it moves on.
     fn read(&mut self) -> Option<Option<Token<'sql>>> {
         let before = self.rest.len();
         loop {
@@ -94,16 +107,24 @@ impl<'sql> Lexer<'sql> {
                     let (line, rest) =
                         self.rest.split_at(memchr(b'\n', self.rest).unwrap_or(self.rest.len()));
                     // The server ends the comment at a zero byte.
-                    self.rest = (!line.contains(&0)).then_some(rest)?;
+                    self.rest = rest;
+                    (!line.contains(&0)).then_some(())?;
                     continue;
                 }
                 // Some character sets have spaces up there.
-                [b'-', b'-', 0x80..=0xff, ..] => return None,
+                [b'-', rest @ ..] if matches!(rest, [b'-', 0x80..=0xff, ..]) => {
+                    self.rest = rest;
+                    return None;
+                }
+                [b':', b'=', rest @ ..] => {
+                    self.rest = rest;
+                    Token::Assign
+                }
                 [b'/', b'*', ..] => {
                     self.skip_block_comment()?;
                     continue;
                 }
-                [b'\'' | b'"' | b'`', ..] => self.skip_quoted(first).map(|()| Token::Quoted)?,
+                [b'\'' | b'"' | b'`', ..] => self.quoted(first)?,
                 [b'@', ..] => {
                     self.rest = &self.rest[1..];
                     Token::Variable(
@@ -133,8 +154,9 @@ impl<'sql> Lexer<'sql> {
                         b')' => Token::Close,
                         b'.' => Token::Dot,
                         b';' => Token::Semicolon,
-                        b',' | b'?' | b'=' | b'<' | b'>' | b'!' | b'+' | b'-' | b'*' | b'/'
-                        | b'%' | b'&' | b'|' | b'^' | b'~' => Token::Inert,
+                        b',' => Token::Comma,
+                        b'?' | b'=' | b'<' | b'>' | b'!' | b'+' | b'-' | b'*' | b'/' | b'%'
+                        | b'&' | b'|' | b'^' | b'~' => Token::Inert,
                         _ => return None,
                     }
                 }
@@ -148,10 +170,7 @@ impl<'sql> Iterator for Lexer<'sql> {
     type Item = Token<'sql>;
 
     fn next(&mut self) -> Option<Token<'sql>> {
-        self.read().unwrap_or_else(|| {
-            self.rest = &[];
-            Some(Token::Unclear)
-        })
+        self.read().unwrap_or(Some(Token::Unclear))
     }
 }
 
@@ -163,5 +182,26 @@ fn is_number(word: &[u8]) -> bool {
     match word {
         [b'0', b'x', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
         _ => word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'e' | b'E' | b'b')),
+    }
+}
+
+/// A word in upper case, to match on. It is empty if the word is longer than any that matters.
+pub(super) struct Upper([u8; 24], usize);
+
+impl Upper {
+    pub(super) fn of(token: Token<'_>) -> Self {
+        let mut upper = Self([0; 24], 0);
+        if let Token::Word(word) = token
+            && let Some(room) = upper.0.get_mut(..word.len())
+        {
+            room.copy_from_slice(word);
+            room.make_ascii_uppercase();
+            upper.1 = word.len();
+        }
+        upper
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0[..self.1]
     }
 }

@@ -1,0 +1,368 @@
+//! A borrower's call, from its text to its last row.
+
+use std::borrow::Cow;
+use std::time::{Duration, Instant};
+
+use futures::channel::oneshot;
+use millpond::{Condition, Timer};
+use millpond_driver::{Attempts, call_span};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Params, Row};
+use tracing::{Instrument, Span};
+
+use super::exchange::{Reply, Request, Want};
+use super::link::{Link, Loss, Purpose};
+use super::{Connection, Cursor, Raw};
+use crate::analysis::{self, Class, Kind, Traits};
+use crate::error::{other, server_code};
+use crate::session::Types;
+use crate::{Error, Result};
+
+/// The client cannot show that the server has closed an idle socket. After this long, a lease's
+/// first call checks, unless it is one that can simply be repeated.
+const IDLE: Duration = Duration::from_millis(80);
+/// A read that fails later than this, plus two round trips, was running, and someone has ended it.
+const DEAD_ALREADY: Duration = Duration::from_millis(200);
+const RECONNECT_LIMIT: Duration = Duration::from_secs(3);
+/// The server's limit on prepared statements.
+const NO_ROOM: u16 = 1461;
+
+/// How a statement is run.
+#[derive(Clone)]
+pub(crate) enum Input {
+    Text,
+    Params(Params),
+    Batch(Vec<Params>),
+}
+
+pub(crate) struct Call<'sql> {
+    pub(crate) sql: &'sql [u8],
+    /// It is still here after an [`Error::NotConnected`], for another try.
+    pub(crate) input: Input,
+    pub(crate) want: Want,
+    /// The lease ends with this call.
+    pub(crate) is_alone: bool,
+}
+
+impl Connection {
+    /// Runs a statement, and gives its rows to `sink`.
+    pub(crate) async fn run(
+        &mut self,
+        call: &mut Call<'_>,
+        sink: &mut impl FnMut(Row),
+    ) -> Result<()> {
+        let span = self.span(call.sql);
+        let run = async {
+            let is_first = !self.ledger.has_run;
+            let mut reply = match self.first_exchange(call, is_first).await {
+                Err(Error::NotConnected(_)) if self.should_reconnect(is_first) => {
+                    Box::pin(self.reconnect()).await?;
+                    Box::pin(self.first_exchange(call, false)).await?
+                }
+                outcome => outcome?,
+            };
+            loop {
+                reply.rows.into_iter().for_each(&mut *sink);
+                reply.outcome?;
+                if reply.is_set_over || call.want != Want::FirstSet {
+                    break;
+                }
+                reply = self.read_on(call.want).await?;
+            }
+            Ok(())
+        };
+        run.instrument(span).await
+    }
+
+    fn span(&self, sql: &[u8]) -> Span {
+        call_span(if self.probe.dialect.is_mariadb { "mariadb" } else { "mysql" }, || {
+            let opts = &self.server.opts;
+            let address = opts.socket().unwrap_or(opts.ip_or_hostname());
+            let operation = analysis::operation(sql, self.probe.dialect);
+            (operation, opts.db_name().unwrap_or_default(), address, opts.tcp_port())
+        })
+    }
+
+    async fn first_exchange(&mut self, call: &mut Call<'_>, is_first: bool) -> Result<Reply> {
+        if !self.is_settled() {
+            Box::pin(self.catch_up()).await?;
+        }
+        self.shared.catalogue.update(&mut self.known);
+        let class = self.class_of(call);
+        if let Some(reason) = class.needs_lease().filter(|_| call.is_alone) {
+            return Err(Error::NeedsLease(reason));
+        }
+        let may_repeat = is_first && class.is_repeatable();
+        let must_check = is_first && !may_repeat && self.last_heard.elapsed() >= IDLE;
+        if must_check || self.ledger.would_see_foreign_counts(class) || self.guard.minds(class) {
+            Box::pin(self.make_way_for(class, must_check)).await?;
+        }
+        let statement = match &call.input {
+            Input::Text => None,
+            Input::Params(params) => {
+                Some(self.statement(call.sql, class, std::slice::from_ref(params)).await?)
+            }
+            Input::Batch(batch) => Some(self.statement(call.sql, class, batch).await?),
+        };
+
+        let input = if may_repeat {
+            call.input.clone()
+        } else {
+            std::mem::replace(&mut call.input, Input::Text)
+        };
+        let (request, class) = match (input, statement) {
+            (Input::Params(params), Some(statement)) => {
+                (Request::Execute(statement, params), class)
+            }
+            (Input::Batch(batch), Some(statement)) => {
+                (Request::Batch(statement, batch), class.with_unseen_ids())
+            }
+            _ => (Request::Query(call.sql.into()), class),
+        };
+        let sent = may_repeat.then(Instant::now);
+        let mut reply = self.send(request, class, call.want).await?;
+        if matches!(self.link, Link::Lost(_))
+            && reply.rows.is_empty()
+            && sent.is_some_and(|sent| sent.elapsed() < DEAD_ALREADY + 2 * self.baseline.round_trip)
+        {
+            std::mem::replace(&mut reply.outcome, Ok(()))
+                .map_err(|it| Error::from(it).before_sending())?;
+        }
+        Ok(reply)
+    }
+
+    fn class_of(&mut self, call: &Call<'_>) -> Class {
+        if matches!(call.input, Input::Text) {
+            return self.classify(call.sql);
+        }
+        let version = self.known.version;
+        if let Some(prepared) = self.statements.get(call.sql).filter(|it| it.class.1 == version) {
+            return prepared.class.0;
+        }
+        let class = self.classify(call.sql);
+        self.statements.get(call.sql).into_iter().for_each(|it| it.class = (class, version));
+        class
+    }
+
+    /// A statement that behaves as if it were prepared now, for these parameters.
+    async fn statement(
+        &mut self,
+        sql: &[u8],
+        class: Class,
+        batch: &[Params],
+    ) -> Result<mysql_async::Statement> {
+        let mut sql = Cow::Borrowed(sql);
+        let types =
+            (!self.probe.dialect.is_mariadb).then(|| Types::of(batch, class.kind == Kind::Write));
+        if let Some(types) = types.as_ref().filter(|types| !self.statements.admits(&sql, types)) {
+            sql = types.label(&sql).into();
+        }
+        // A statement keeps the types that its variables had when it was prepared.
+        if class.has(Traits::NAMES_VARIABLE) && self.ledger.is_dirty() {
+            self.statements.forget(&sql);
+        }
+        if let Some(prepared) = self.statements.get(&sql) {
+            return Ok(prepared.statement.clone());
+        }
+        let statement = Box::pin(self.prepare(&sql, class)).await?;
+        types.inspect(|types| _ = self.statements.admits(&sql, types));
+        Ok(statement)
+    }
+
+    async fn send(&mut self, request: Request, class: Class, want: Want) -> Result<Reply> {
+        let is_binary = !matches!(request, Request::Query(_));
+        self.start(request, want, Purpose::Statement)?;
+        self.ledger.has_run = true;
+        self.cursor =
+            Some(Cursor::new(class, Some(is_binary), self.shared.config.statement_timeout));
+        self.wait().await
+    }
+
+    /// Runs one of the driver's own statements.
+    pub(super) async fn control(&mut self, class: Class, sql: impl Into<Vec<u8>>) -> Result<()> {
+        Ok(self.send(Request::Query(sql.into()), class, Want::Nothing).await?.outcome?)
+    }
+
+    /// Goes on with the last statement's reply, or with a read of it that was dropped.
+    pub(super) async fn read_on(&mut self, want: Want) -> Result<Reply> {
+        if !matches!(self.link, Link::Running(_, Purpose::Reading)) {
+            let request = match self.cursor.as_ref().map_or(Some(false), |cursor| cursor.is_binary)
+            {
+                Some(is_binary) => Request::Continue { is_binary },
+                None => Request::SkipUnseen,
+            };
+            self.start(request, want, Purpose::Reading)?;
+        }
+        self.wait().await
+    }
+
+    fn is_settled(&self) -> bool {
+        matches!(self.link, Link::Ready(_)) && self.cursor.is_none() && self.guard.is_settled()
+    }
+
+    /// Deals with what earlier calls have left. An error in an unread reply goes to this caller.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        self.skip_reply().await?;
+        self.settle_guard().await.map_err(Error::before_sending)
+    }
+
+    pub(super) async fn skip_reply(&mut self) -> Result<()> {
+        self.notice_interruption();
+        while self.cursor.is_some() || matches!(self.link, Link::Running(_, Purpose::Reading)) {
+            self.read_on(Want::Nothing).await?.outcome?;
+            self.end_unseen();
+        }
+        self.link.ready().map(drop)
+    }
+
+    /// The client shows that one of its own calls was dropped only until its next command.
+    pub(super) fn notice_interruption(&mut self) {
+        if matches!(&self.link, Link::Ready(raw) if raw.is_disconnected()) {
+            self.lose(Loss::Interrupted);
+        }
+    }
+
+    /// Books the cursor's statement if the client is left with no status: it has given the
+    /// statement's error to a borrower who read the reply without passing through here.
+    pub(super) fn end_unseen(&mut self) {
+        if matches!(&self.link, Link::Ready(raw) if raw.last_ok_packet().is_none())
+            && let Some(cursor) = self.cursor.take_if(|cursor| cursor.is_binary.is_none())
+        {
+            self.guard.note_error(None);
+            self.record(cursor.class, None);
+        }
+    }
+
+    /// What has to come before a statement of this class.
+    async fn make_way_for(&mut self, class: Class, must_check: bool) -> Result<()> {
+        if self.guard.minds(class) {
+            self.admit_commit(class).await?;
+        }
+        if must_check || self.ledger.would_see_foreign_counts(class) {
+            self.control(Class::ONE_ROW, "SELECT 1 LIMIT 1")
+                .await
+                .map_err(Error::before_sending)?;
+        }
+        Ok(())
+    }
+
+    /// Gets ready for a call that is not a borrower's statement.
+    pub(super) async fn begin(&mut self, class: Class) -> Result<()> {
+        let is_first = !self.ledger.has_run;
+        if !self.is_settled() {
+            Box::pin(self.catch_up()).await?;
+        }
+        let must_check = is_first && self.last_heard.elapsed() >= IDLE;
+        match self.make_way_for(class, must_check).await {
+            Err(Error::NotConnected(_)) if self.should_reconnect(is_first) => {
+                Box::pin(self.reconnect()).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub(super) async fn prepare(
+        &mut self,
+        sql: &[u8],
+        class: Class,
+    ) -> Result<mysql_async::Statement> {
+        let mut attempts = Attempts::default();
+        loop {
+            self.statements.trim();
+            let request = Request::Prepare(self.statements.text_to_prepare(sql));
+            self.start(request, Want::Nothing, Purpose::Prepare(sql.into(), class))?;
+            let Err(error) = self.wait().await.map_err(Error::before_sending)?.outcome else {
+                return Ok(self
+                    .statements
+                    .get(sql)
+                    .expect("it was just prepared")
+                    .statement
+                    .clone());
+            };
+            if server_code(&error) == Some(NO_ROOM) {
+                // The other connections give theirs up as they return, and idle ones by closing.
+                self.statements.give_way();
+                let others_hold_some = self.server.budget.held() > 0;
+                if self.statements.has_some_to_close()
+                    || (others_hold_some && attempts.again().await)
+                {
+                    continue;
+                } else if others_hold_some {
+                    self.verdict = Some(Condition::RetireAll);
+                    return Err(Error::NotConnected(error));
+                }
+            }
+            return Err(Error::from(error).before_sending());
+        }
+    }
+
+    /// The client's own connection. The session then counts as dirty, and is reset on return.
+    ///
+    /// The driver cannot see calls made on it: after cancelling one, make no other. The statement
+    /// is then left to the server, as under the bare client, and keeps its slot until it ends.
+    ///
+    /// ```no_run
+    /// # async fn demo(lease: &mut millpond_mysql::Connection) -> millpond_mysql::Result<()> {
+    /// println!("logged in as {:?}", lease.raw().await?.opts().user());
+    /// # Ok(()) }
+    /// ```
+    pub async fn raw(&mut self) -> Result<&mut Raw> {
+        self.begin(Class::UNKNOWN).await?;
+        // The client would find these in its cache, whatever it has done to the session by then.
+        self.statements.forget_meanings();
+        for statement in self.statements.take_those_to_close() {
+            Queryable::close(&mut **self.unseen()?, statement).await?;
+        }
+        self.unseen()
+    }
+
+    /// Hands the connection over to the client's own code.
+    pub(super) fn unseen(&mut self) -> Result<&mut Raw> {
+        self.ledger.has_run = true;
+        self.cursor = Some(Cursor::new(Class::UNKNOWN, None, self.shared.config.statement_timeout));
+        self.link.ready()
+    }
+
+    /// Commits what a lone statement has left open, as returning the lease would roll it back.
+    pub(super) async fn settle(&mut self) -> Result<()> {
+        match self.ledger.transaction {
+            None => Ok(()),
+            Some(open) if open.is_explicit || self.probe.autocommit => {
+                Err(Error::NeedsLease("left a transaction open, which is being rolled back"))
+            }
+            Some(_) => self.control(Class::plain(Kind::End), self.baseline.ending(true)).await,
+        }
+    }
+
+    /// Whether the connection was dead before this lease did anything, so that a new one is as good.
+    fn should_reconnect(&self, is_first: bool) -> bool {
+        is_first && matches!(self.link, Link::Lost(Loss::Failed)) && self.verdict.is_none()
+    }
+
+    /// The new connection serves only this lease. It is then reported broken in the old one's
+    /// place, so that the pool checks the others.
+    async fn reconnect(&mut self) -> Result<()> {
+        self.verdict = Some(Condition::Broken);
+        let (shared, (sender, dialled)) = (self.shared.clone(), oneshot::channel());
+        // The client needs tokio for this, which the borrower may not be in.
+        millpond::spawn_in_background(async move {
+            _ = sender.send(Timer::new().timeout(RECONNECT_LIMIT, shared.dial()).await);
+        });
+        let failed =
+            || Error::NotConnected(other("the connection was lost, and no new one came in time"));
+        let (dialled, placement) = dialled.await.ok().flatten().ok_or_else(failed)??;
+        *self = Self::new(self.shared.clone(), dialled, placement);
+        self.verdict = Some(Condition::Broken);
+        Ok(())
+    }
+}
+
+impl Class {
+    const ONE_ROW: Self = Self { kind: Kind::Read, traits: Traits::SETS_FOUND_ROWS };
+
+    /// For a statement whose last status need not show the ids that it has made.
+    pub(super) fn with_unseen_ids(mut self) -> Self {
+        self.traits.set(Traits::SETS_ID, self.has(Traits::INSERTS | Traits::SETS_ID));
+        self
+    }
+}

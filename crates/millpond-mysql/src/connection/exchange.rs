@@ -1,0 +1,126 @@
+//! One exchange with the server, as a future that owns the client's connection.
+//!
+//! The client can finish a call only through that call's own future. This one borrows nothing, so
+//! it stays in the [`Connection`](super::Connection) when the borrower's is dropped.
+
+use mysql_async::prelude::{Protocol, Queryable};
+use mysql_async::{
+    BinaryProtocol, Conn, Params, QueryResult, Result, Row, Statement, TextProtocol, Value,
+};
+
+use super::raw::Raw;
+
+/// The most that is read ahead of the borrower.
+const CHUNK_ROWS: usize = 256;
+const CHUNK_BYTES: usize = 256 * 1024;
+
+pub(super) enum Request {
+    Query(Vec<u8>),
+    Prepare(Vec<u8>),
+    Execute(Statement, Params),
+    Batch(Statement, Vec<Params>),
+    Ping,
+    /// Goes on reading the last statement's reply.
+    Continue {
+        is_binary: bool,
+    },
+    /// The same, where only the client knows if the rows are text or binary.
+    SkipUnseen,
+}
+
+/// How much of a reply to read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Want {
+    /// No row, and only the first result set's columns.
+    Columns,
+    /// The next row, or the end of its result set.
+    Row,
+    /// Some rows of this result set.
+    Rows,
+    /// The same, and after its end, skip the other sets.
+    FirstSet,
+    /// The next row, and skip all the rest.
+    FirstRow,
+    /// Skip it all.
+    Nothing,
+}
+
+pub(super) struct Reply {
+    pub(super) rows: Vec<Row>,
+    pub(super) is_set_over: bool,
+    pub(super) prepared: Option<Statement>,
+    pub(super) outcome: Result<()>,
+}
+
+/// Closes some statements first, which the server does not answer.
+pub(super) async fn exchange(
+    mut raw: Raw,
+    to_close: Vec<Statement>,
+    request: Request,
+    want: Want,
+) -> (Raw, Reply) {
+    let mut reply = Reply { rows: Vec::new(), is_set_over: true, prepared: None, outcome: Ok(()) };
+    let (conn, so_far): (&mut Conn, _) = (&mut raw, &mut reply);
+    let outcome = async move {
+        for statement in to_close {
+            conn.close(statement).await?;
+        }
+        match request {
+            Request::Query(sql) => read(conn.query_iter(sql).await?, want, so_far).await,
+            Request::Execute(statement, params) => {
+                read(conn.exec_iter(statement, params).await?, want, so_far).await
+            }
+            Request::Continue { is_binary: true } => {
+                read(QueryResult::<BinaryProtocol>::new(conn), want, so_far).await
+            }
+            // The client skips rows before any command.
+            Request::SkipUnseen if !is_drained(conn) => conn.ping().await,
+            Request::Continue { .. } | Request::SkipUnseen => {
+                read(QueryResult::<TextProtocol>::new(conn), want, so_far).await
+            }
+            Request::Prepare(sql) => conn.prep(sql).await.map(|it| so_far.prepared = Some(it)),
+            Request::Batch(statement, batch) => conn.exec_batch(statement, batch).await,
+            Request::Ping => conn.ping().await,
+        }
+    };
+    reply.outcome = outcome.await;
+    (raw, reply)
+}
+
+async fn read<P: Protocol>(
+    mut result: QueryResult<'_, '_, P>,
+    want: Want,
+    reply: &mut Reply,
+) -> Result<()> {
+    let most = match want {
+        Want::Columns | Want::Nothing => 0,
+        Want::Row | Want::FirstRow => 1,
+        Want::Rows | Want::FirstSet => CHUNK_ROWS,
+    };
+    let mut bytes = 0;
+    reply.is_set_over = false;
+    while !reply.is_set_over && reply.rows.len() < most && bytes < CHUNK_BYTES {
+        let row = result.next().await?;
+        bytes += row.as_ref().map_or(0, size);
+        reply.is_set_over = row.is_none();
+        reply.rows.extend(row);
+    }
+    if matches!(want, Want::FirstRow | Want::Nothing)
+        || (want == Want::FirstSet && reply.is_set_over)
+    {
+        reply.is_set_over = true;
+        result.drop_result().await?;
+    }
+    Ok(())
+}
+
+fn size(row: &Row) -> usize {
+    let size =
+        |column| if let Some(Value::Bytes(bytes)) = row.as_ref(column) { bytes.len() } else { 0 };
+    (0..row.len()).map(size).sum()
+}
+
+/// Whether the server has no more to send. The client may still be holding back an error.
+pub(super) fn is_drained(conn: &mut Conn) -> bool {
+    QueryResult::<TextProtocol>::new(conn).is_empty()
+}

@@ -1,0 +1,61 @@
+use super::*;
+
+#[tokio::test]
+async fn cached_statement_is_as_if_prepared_now_and_a_handle_keeps_its_meaning() {
+    let (mut db, mut other) = (Database::new().await, Database::new().await);
+    let (pool, insert) = (db.pool_of(1), "INSERT INTO t (n) VALUES (?)");
+    let switch = format!("USE {}", other.name);
+    pool.exec_drop(insert, (1,)).await.unwrap();
+    let mut lease = pool.acquire().await.unwrap();
+    let handle = lease.prep(insert).await.unwrap();
+    lease.query_drop(&switch).await.unwrap();
+    lease.exec_drop(insert, (2,)).await.unwrap();
+    lease.exec_drop(&handle, (3,)).await.unwrap();
+    drop(lease);
+
+    pool.exec_drop(&handle, (4,)).await.unwrap();
+    let mut lease = pool.acquire().await.unwrap();
+    let raw = lease.raw().await.unwrap();
+    raw.query_drop(&switch).await.unwrap();
+    raw.exec_drop(insert, (5,)).await.unwrap();
+    assert_eq!((db.numbers().await, other.numbers().await), (vec![1, 3, 4], vec![2, 5]));
+}
+
+#[tokio::test]
+async fn cache_causes_no_error_under_the_servers_limit_on_statements() {
+    let server = MySqlServer::start();
+    let mut db = Database::on(&server).await;
+    let run = async |pool: &MySqlPool, n: u32| {
+        assert_eq!(pool.exec_first(format!("SELECT {n}"), ()).await.unwrap(), Some(n));
+    };
+    // The limit comes after this pool has filled its caches, and before the other connects.
+    let early = db.pool_of(4);
+    join_all((100..140).map(|n| run(&early, n))).await;
+    db.run("SET GLOBAL max_prepared_stmt_count = 20").await;
+    for n in 0..30 {
+        run(&early, n).await;
+    }
+    early.close().await;
+    eventually!(status(&mut db.admin, "Prepared_stmt_count").await == 0);
+    let late = db.pool_of(8);
+    join_all((0..300).map(|n| run(&late, n))).await;
+    eventually!(status(&mut db.admin, "Prepared_stmt_count").await <= 10);
+}
+
+#[tokio::test]
+async fn small_cache_closes_what_it_drops() {
+    let db = Database::new().await;
+    for size in [0, 2] {
+        let pool = pool_of(1, at(format!("{}?stmt_cache_size={size}", db.url)));
+        for name in ["a", "b", "c"].repeat(3) {
+            // To the client, the first is one statement whatever the name.
+            for sql in [format!("SELECT :{name}"), format!("SELECT :{name} {name}")] {
+                assert_eq!(pool.exec_first(sql, params! { name => 7 }).await.unwrap(), Some(7));
+            }
+        }
+        let mut lease = pool.acquire().await.unwrap();
+        let (prepared, closed) =
+            (prepares(&mut lease).await, count(&mut lease, "Com_stmt_close").await);
+        assert!(prepared > 2 && prepared <= closed + size, "{prepared} {closed}");
+    }
+}
