@@ -1,6 +1,6 @@
 //! A pool for a backend of one's own, through load, a crash and rest. It needs nothing installed.
 //!
-//! `cargo run --release --example tour`
+//! `cargo run -p tour`
 
 use std::io;
 use std::net::SocketAddr;

@@ -76,3 +76,70 @@ async fn items_that_are_born_unfit_do_not_spin_the_pool() {
     assert!(error.to_string().contains("does not call clean"), "{error}");
     assert!(pool.resource().made.load(SeqCst) < 10);
 }
+
+/// Its ping dirties the item, and it notes the history that each ping is given.
+#[derive(Default)]
+struct Untidy {
+    pings: std::sync::Mutex<Vec<u64>>,
+    resets: AtomicUsize,
+}
+
+impl Resource for Untidy {
+    type Item = bool;
+    type Error = FakeError;
+
+    async fn create(&self) -> Result<bool, FakeError> {
+        Ok(false)
+    }
+
+    async fn ping(&self, is_dirty: &mut bool) -> Result<(), FakeError> {
+        self.pings.lock().unwrap().push(millpond::Usage::current().unwrap().leases);
+        *is_dirty = true;
+        Ok(())
+    }
+
+    fn condition(&self, is_dirty: &mut bool) -> Condition {
+        if *is_dirty { Condition::Dirty } else { Condition::Clean }
+    }
+
+    async fn reset(&self, is_dirty: &mut bool) -> Result<Condition, FakeError> {
+        self.resets.fetch_add(1, SeqCst);
+        *is_dirty = false;
+        Ok(Condition::Clean)
+    }
+}
+
+#[tokio::test]
+async fn ping_that_soils_its_item_costs_one_reset_and_no_second_ping() {
+    let pool = Pool::builder(Untidy::default()).max_size(1).ping_window(Duration::ZERO);
+    let pool = pool.build().unwrap();
+    for _ in 0..10 {
+        assert!(!*pool.acquire().await.unwrap());
+    }
+    let mut pings = pool.resource().pings.lock().unwrap().clone();
+    assert_eq!(pings.len(), pool.resource().resets.load(SeqCst));
+    // A busy machine may poll a caller late, which costs it one more ping.
+    assert!(pings.len() < 20);
+    pings.dedup();
+    assert!(pings.ends_with(&[1, 2, 3, 4, 5, 6, 7, 8, 9]), "{pings:?}");
+}
+
+#[tokio::test]
+async fn retain_closes_the_idle_items_that_it_rejects_and_survives_a_panic() {
+    let (pool, fake) = pool(|pool| pool.max_size(4).ping_window(Duration::MAX));
+    fill(&pool, 4).await;
+    sleep(ms(50)).await;
+    let held = pool.acquire().await.unwrap();
+    assert!(Lease::usage(&held).age >= ms(30) && Lease::usage(&held).leases == 2);
+    let doomed = (held.id + 1) % 4;
+    let closed = pool.retain(|item, usage| {
+        assert!(item.id != held.id && usage.idle >= ms(30) && usage.leases == 1);
+        item.id != doomed
+    });
+    eventually!(fake.closes() == [(doomed, CloseReason::Discarded)]);
+    let panicking = || pool.retain(|_, _| std::panic::resume_unwind(Box::new(())));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panicking)).is_err());
+    assert_eq!((closed, pool.stats().idle), (1, 2));
+    drop(held);
+    assert_full_capacity(&pool).await;
+}

@@ -154,3 +154,20 @@ async fn backend_error_is_told_with_its_sources_and_retried_by_default() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn acquires_and_resets_are_counted_in_stats_and_metrics() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let (pool, _) = metrics::with_local_recorder(&recorder, || pool(|pool| pool.name("m")));
+    Lease::discard(pool.acquire().await.unwrap());
+    for _ in 0..5 {
+        drop(pool.acquire().await.unwrap());
+    }
+    pool.acquire().await.unwrap().condition = Some(Condition::Dirty);
+    let _held = pool.acquire().await.unwrap();
+    assert_eq!((pool.stats().acquires, pool.stats().resets), (8, 1));
+    for (metric, value) in [("acquires", 8), ("resets", 1)] {
+        let line = format!("_{metric}{{db_client_connection_pool_name=\"m\"}} {value}\n");
+        eventually!(recorder.handle().render().contains(&line));
+    }
+}

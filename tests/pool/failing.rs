@@ -158,3 +158,18 @@ fn retry_does_not_go_to_a_runtime_that_the_callers_have_left() {
     fake.once(Call::Create, Act::Fail(FakeError::Refused));
     assert_eq!(pool.acquire_blocking().unwrap().id, 1);
 }
+
+#[tokio::test]
+async fn dead_backend_fails_callers_at_once_until_it_is_back() {
+    let (pool, fake) = pool(|pool| pool.outage_timeout(Duration::ZERO).acquire_timeout(PATIENCE));
+    fake.always(Call::Create, Act::Fail(FakeError::Refused));
+    assert!(!pool.acquire().await.unwrap_err().is_timeout());
+    let mut refusal;
+    eventually!({
+        refusal = futures::FutureExt::now_or_never(pool.acquire()).and_then(Result::err);
+        refusal.is_some()
+    });
+    assert_eq!(cause(&refusal.unwrap()), Some(FakeError::Refused));
+    fake.always(Call::Create, Act::Succeed);
+    eventually!(pool.acquire().await.is_ok());
+}

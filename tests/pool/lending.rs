@@ -147,3 +147,42 @@ async fn own_spawner_runs_the_resource() {
     assert_eq!(fake.calls(Call::Create), 0);
     assert_eq!(executor.run(pool.acquire()).await.unwrap().id, 0);
 }
+
+#[tokio::test]
+async fn closure_may_have_an_error_of_its_own_which_gets_the_item_pinged() {
+    #[derive(Debug, PartialEq)]
+    enum Own {
+        Pool(ErrorKind),
+        NotFound,
+    }
+    impl From<millpond::Error> for Own {
+        fn from(error: millpond::Error) -> Self {
+            Self::Pool(error.kind())
+        }
+    }
+
+    let (pool, fake) = pool(|pool| pool.max_size(1).ping_window(Duration::MAX));
+    for (outcome, pings) in [(Ok(0), 0), (Err(Own::NotFound), 1)] {
+        let is_ok = outcome.is_ok();
+        assert_eq!(pool.run_as(async |_| outcome).await.is_ok(), is_ok);
+        assert_eq!((pool.acquire().await.unwrap().id, fake.calls(Call::Ping)), (0, pings));
+    }
+    pool.close().await;
+    assert_eq!(pool.run_as(async |_| Ok(())).await, Err(Own::Pool(ErrorKind::Closed)));
+}
+
+#[test]
+fn background_task_and_timer_outlive_the_runtime_that_started_them() {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        millpond::spawn_in_background(async move {
+            tokio::time::sleep(ms(20)).await;
+            let (mut timer, started) = (millpond::Timer::new(), Instant::now());
+            // The first limit stays set, and must not end the second wait.
+            let quick = timer.timeout(ms(10), tokio::task::yield_now()).await;
+            let endless = timer.timeout(ms(60), std::future::pending::<()>()).await;
+            sender.send((quick, endless, started.elapsed() >= ms(60))).unwrap();
+        });
+    });
+    assert_eq!(receiver.recv_timeout(PATIENCE), Ok((Some(()), None, true)));
+}

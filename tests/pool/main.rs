@@ -1,11 +1,15 @@
 //! The pool's promises through its public API, on the scripted resource.
 
+mod blocking;
 mod cancelling;
 mod cleaning;
 mod closing;
 mod diagnosis;
 mod failing;
+mod finishing;
+mod late_polls;
 mod lending;
+mod overload;
 mod settings;
 mod sizing;
 

@@ -24,7 +24,8 @@ fn defaults_are_the_documented_ones() {
 #[tokio::test(flavor = "multi_thread")]
 async fn extreme_durations_give_a_build_error_or_a_working_pool() {
     type Setter = fn(Builder<Fake>, Duration) -> Builder<Fake>;
-    let setters: [(&str, Setter); 8] = [
+    let setters: [(&str, Setter); 9] = [
+        ("outage_timeout", Builder::outage_timeout),
         ("acquire_timeout", Builder::acquire_timeout),
         ("idle_timeout", Builder::idle_timeout),
         ("max_lifetime", Builder::max_lifetime),
@@ -101,5 +102,16 @@ fn unknown_key_or_bad_value_is_named() {
     ] {
         let error = from_toml(text).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn single_setting_wins_over_a_whole_set_in_either_order() {
+    let settings = from_toml("name = 'file'\nmax_size = 4\noutage_timeout = 0").unwrap();
+    assert_eq!(settings.outage_timeout, Some(Duration::ZERO));
+    let (before, _) = pool(|pool| pool.max_size(2).settings(settings.clone()));
+    let (after, _) = pool(|pool| pool.settings(settings).max_size(2));
+    for pool in [before, after] {
+        assert_eq!((pool.name(), pool.stats().max_size), ("file", 2));
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt};
 use millpond::{CloseReason, Condition, ErrorKind, Lease, Pool, Resource};
 use millpond_mysql::{MySql, MySqlPool};
 use millpond_redis::{Redis, RedisPool, redis};
@@ -23,7 +23,10 @@ trait Backend: Resource + Sized {
 
 impl Backend for Fake {
     fn resource() -> Self {
-        Self::default()
+        let fake = Self::default();
+        // As a connect does.
+        fake.always(Call::Create, Act::Take(ms(1)));
+        fake
     }
 
     async fn echo(item: &mut Item, _: u32) {
@@ -159,6 +162,43 @@ fn outlives_runtimes<B: Backend>() {
     smol::block_on(assert_full_capacity(&pool));
 }
 
+fn lease_outlives_another_runtime<B: Backend>() {
+    let pool = patient::<B>().ping_window(Duration::MAX).build().unwrap();
+    let [first, second] = [(); 2].map(|()| tokio::runtime::Runtime::new().unwrap());
+    first.block_on(fill(&pool, 4));
+    let mut lease = second.block_on(pool.acquire()).unwrap();
+    first.block_on(fill(&pool, 3));
+    drop(first);
+    second.block_on(B::echo(&mut lease, 1));
+    drop(lease);
+    second.block_on(assert_full_capacity(&pool));
+    assert_eq!(pool.stats().closed.total(), 4, "the items move only once");
+}
+
+/// As a static pool is used by tests that each have a runtime.
+fn shared_by_short_lived_runtimes<B: Backend>() {
+    let pool = patient::<B>().ping_window(Duration::MAX).build().unwrap();
+    let test = |calls| {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            for n in 0..calls {
+                B::echo(&mut pool.acquire().await.unwrap(), n).await;
+                B::one_shot(pool.clone(), n).await;
+            }
+        });
+    };
+    std::thread::scope(|scope| (1..=8).for_each(|calls| _ = scope.spawn(move || test(calls * 3))));
+}
+
+/// Each pause is longer than both the ping window and the timeout.
+async fn slow_consumer<B: Backend>() {
+    let pool = patient::<B>().max_size(8).ping_window(ms(50)).acquire_timeout(ms(400));
+    let pool = pool.build().unwrap();
+    fill(&pool, 8).await;
+    let calls = futures::stream::iter(0..12).map(|n| B::one_shot(pool.clone(), n));
+    calls.buffer_unordered(8).for_each(|()| sleep(ms(450))).await;
+    assert_eq!(pool.stats().timeouts, 0);
+}
+
 macro_rules! under_every_runtime {
     ($($name:ident: $backend:ty),*) => {$(
         mod $name {
@@ -192,6 +232,21 @@ macro_rules! under_every_runtime {
             #[test]
             fn across_runtimes_that_start_and_end() {
                 outlives_runtimes::<$backend>();
+            }
+
+            #[test]
+            fn lease_survives_the_end_of_another_runtime() {
+                lease_outlives_another_runtime::<$backend>();
+            }
+
+            #[test]
+            fn no_call_fails_as_other_runtimes_end() {
+                shared_by_short_lived_runtimes::<$backend>();
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn no_call_fails_in_a_stream_that_is_read_slowly() {
+                slow_consumer::<$backend>().await;
             }
         }
     )*};

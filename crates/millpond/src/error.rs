@@ -5,24 +5,43 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Holder, Stats};
+use crate::observe::{Holder, Stats};
+use crate::time::Time;
 
-/// A failure of the resource: its own error, or an [`Unfinished`] call.
+/// A failure of the resource: its own error, or a [`CallFailure`].
 pub(crate) type Cause = Arc<dyn StdError + Send + Sync>;
 
 /// Why the pool gave no item, or did not drain.
 ///
+/// If it comes from a call that takes code to run, that code has not run.
+///
 /// Its `source()` is the last backend error, if that is recent. It downcasts to the resource's
 /// error type, unless the call timed out or panicked.
+///
+/// ```
+/// # use std::time::Duration;
+/// # futures_lite::future::block_on(async {
+/// # let buffers = millpond::from_fn(|| async { Ok::<_, std::io::Error>(vec![0_u8; 64]) });
+/// let pool = millpond::Pool::builder(buffers).max_size(1).build()?;
+/// let _held = pool.acquire().await?;
+///
+/// let error = pool.acquire_within(Duration::from_millis(5)).await.unwrap_err();
+/// assert_eq!(error.kind(), millpond::ErrorKind::AllLeased);
+/// assert!(error.is_timeout());
+/// assert_eq!(error.stats().leased, 1);
+/// println!("held by {}", error.holders()[0].name);
+/// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Error {
     pub(crate) kind: ErrorKind,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) scene: Arc<Scene>,
+    pub(crate) snapshot: Arc<Snapshot>,
 }
 
 /// The pool when it failed. All who fail together share one.
-pub(crate) struct Scene {
+pub(crate) struct Snapshot {
+    pub(crate) taken: Time,
     pub(crate) name: String,
     pub(crate) stats: Stats,
     pub(crate) holders: Vec<Holder>,
@@ -33,7 +52,7 @@ pub(crate) struct Scene {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The items are all on loan.
+    /// The items are all on loan, or finishing what their borrowers left running.
     AllLeased,
     /// Items are still being made or checked.
     Connecting,
@@ -60,18 +79,18 @@ impl Error {
 
     /// The pool's counts when it failed.
     pub fn stats(&self) -> &Stats {
-        &self.scene.stats
+        &self.snapshot.stats
     }
 
     /// After a wait, up to five of the longest holders, longest first.
     pub fn holders(&self) -> &[Holder] {
-        &self.scene.holders
+        &self.snapshot.holders
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Scene { name, stats, holders, cause } = &*self.scene;
+        let Snapshot { name, stats, holders, cause, .. } = &*self.snapshot;
         write!(f, "pool {name:?}: ")?;
         match (self.kind, self.timeout) {
             (ErrorKind::Draining, Some(limit)) => write!(f, "not drained within {limit:?}, ")?,
@@ -105,7 +124,7 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&**self.scene.cause.as_ref()?)
+        Some(&**self.snapshot.cause.as_ref()?)
     }
 }
 
@@ -132,9 +151,21 @@ pub enum RunError<E> {
     Work(E),
 }
 
+/// Why a `create` gave no item.
+pub(crate) struct CreateFailure {
+    pub(crate) cause: Cause,
+    pub(crate) is_permanent: bool,
+}
+
+impl CreateFailure {
+    pub(crate) fn transient(cause: Cause) -> Self {
+        Self { cause, is_permanent: false }
+    }
+}
+
 /// A call of the resource that gave no usable answer.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unfinished {
+pub(crate) enum CallFailure {
     #[error("{0} did not finish within {1:?}")]
     TimedOut(&'static str, Duration),
     #[error("{0} panicked: {1}")]

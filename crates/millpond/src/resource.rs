@@ -8,6 +8,31 @@ use futures::future::BoxFuture;
 ///
 /// The async methods run in tasks of the pool, so a caller who gives up does not cancel them.
 /// Each is dropped at its deadline, and a panic in one counts as its failure.
+///
+/// ```
+/// use std::io;
+/// use std::net::{SocketAddr, TcpStream};
+///
+/// struct Sockets(SocketAddr);
+///
+/// impl millpond::Resource for Sockets {
+///     type Item = async_io::Async<TcpStream>;
+///     type Error = io::Error;
+///
+///     async fn create(&self) -> io::Result<Self::Item> {
+///         async_io::Async::<TcpStream>::connect(self.0).await
+///     }
+///
+///     fn is_permanent(&self, error: &io::Error) -> bool {
+///         error.kind() == io::ErrorKind::PermissionDenied
+///     }
+/// }
+///
+/// let server = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// let pool = millpond::Pool::builder(Sockets(server.local_addr()?)).build()?;
+/// assert_eq!(pool.acquire_blocking()?.get_ref().peer_addr()?, server.local_addr()?);
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 pub trait Resource: Send + Sync + 'static {
     /// What a lease gives access to.
     type Item: Send + 'static;
@@ -40,7 +65,9 @@ pub trait Resource: Send + Sync + 'static {
     /// every `reset` and `close`, and the item keeps its slot meanwhile. An item with such work
     /// must be `Dirty`. By default there is none.
     ///
-    /// It alone has no deadline, so it must notice by itself when the work will never end.
+    /// It alone has no deadline, so it must notice by itself when the work will never end. While
+    /// it waits, the slot shows as [`Finishing`](crate::SlotState::Finishing) under the name of
+    /// that borrower, and waiters count on it no longer than on a slow ping.
     fn finish(&self, item: &mut Self::Item) -> impl Future<Output = ()> + Send {
         let _ = item;
         async {}
@@ -91,10 +118,26 @@ pub trait Resource: Send + Sync + 'static {
         let _ = error;
         false
     }
+
+    /// Whether every lease leaves its item `Dirty`, for an item that cannot tell what its borrower
+    /// did. `reset` then runs between any two borrowers. By default: no.
+    fn resets_after_every_lease(&self) -> bool {
+        false
+    }
+
+    /// Whether the async methods block their thread, as with a synchronous client. They then run
+    /// on threads that are meant for that, and stall no executor. By default: no.
+    ///
+    /// A deadline cannot interrupt a call that blocks. The call keeps its slot until it returns,
+    /// so the pool stays within `max_size`, and callers still time out.
+    fn is_blocking(&self) -> bool {
+        false
+    }
 }
 
 /// How fit an item is for another borrower, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Condition {
     /// As good as new.
     Clean,
@@ -144,7 +187,7 @@ close_reasons! {
     Panicked = "panicked",
     /// [`Pool::run`](crate::Pool::run) was dropped midway.
     Cancelled = "cancelled",
-    /// [`Lease::discard`](crate::Lease::discard) was called.
+    /// [`Lease::discard`](crate::Lease::discard), or [`Pool::retain`](crate::Pool::retain).
     Discarded = "discarded",
     /// [`Pool::invalidate`](crate::Pool::invalidate), or [`Condition::RetireAll`].
     Invalidated = "invalidated",
@@ -152,6 +195,8 @@ close_reasons! {
     Resized = "resized",
     /// The tokio runtime that it was made on has ended.
     RuntimeEnded = "runtime_ended",
+    /// It was made on one tokio runtime, and the pool is now also used outside of that.
+    Relocated = "relocated",
     /// The pool was closed or dropped.
     PoolClosed = "pool_closed",
 }
@@ -185,18 +230,46 @@ pub fn from_fn<T, E, Creating>(
 where
     Creating: Future<Output = Result<T, E>> + Send + 'static,
 {
-    FromFn(Box::new(move || Box::pin(create())))
+    FromFn(Create::Async(Box::new(move || Box::pin(create()))))
 }
 
-/// The resource that [`from_fn`] returns.
-pub struct FromFn<T, E>(Box<dyn Fn() -> BoxFuture<'static, Result<T, E>> + Send + Sync>);
+/// As [`from_fn`], for a closure that blocks its thread. Items are made and dropped on threads
+/// that are meant for that. Use them through [`Pool::run_blocking`](crate::Pool::run_blocking).
+///
+/// ```
+/// # futures_lite::future::block_on(async {
+/// let files = millpond::from_blocking_fn(|| std::fs::File::open("Cargo.toml"));
+/// let pool = millpond::Pool::builder(files).build()?;
+/// assert!(pool.run_blocking(|file| file.metadata()).await??.is_file());
+/// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+pub fn from_blocking_fn<T, E>(
+    create: impl Fn() -> Result<T, E> + Send + Sync + 'static,
+) -> FromFn<T, E> {
+    FromFn(Create::Blocking(Box::new(create)))
+}
+
+/// The resource that [`from_fn`] and [`from_blocking_fn`] return.
+pub struct FromFn<T, E>(Create<T, E>);
+
+enum Create<T, E> {
+    Async(Box<dyn Fn() -> BoxFuture<'static, Result<T, E>> + Send + Sync>),
+    Blocking(Box<dyn Fn() -> Result<T, E> + Send + Sync>),
+}
 
 impl<T: Send + 'static, E: std::error::Error + Send + Sync + 'static> Resource for FromFn<T, E> {
     type Item = T;
     type Error = E;
 
     async fn create(&self) -> Result<T, E> {
-        self.0().await
+        match &self.0 {
+            Create::Async(create) => create().await,
+            Create::Blocking(create) => create(),
+        }
+    }
+
+    fn is_blocking(&self) -> bool {
+        matches!(self.0, Create::Blocking(_))
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// The most that the clock lags. Limits are moved by this much towards their safe side.
-pub(crate) const TICK: Duration = Duration::from_millis(10);
+pub(crate) const CLOCK_LAG: Duration = Duration::from_millis(10);
 
 /// A reading of the coarse clock, in nanoseconds. Sums saturate at [`Time::NEVER`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,11 @@ impl Time {
         }
         let ticks = coarsetime::Instant::now_without_cache_update().as_ticks();
         Self(coarsetime::Duration::from_ticks(ticks).as_nanos())
+    }
+
+    /// The time that was `span` earlier.
+    pub(crate) fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub((Self(0) + span).0))
     }
 }
 
@@ -46,4 +51,16 @@ impl Sub for Time {
 /// Drops the digits that the clock cannot vouch for, so that `{:?}` prints `28.004s`.
 pub(crate) fn rounded(span: Duration) -> Duration {
     Duration::new(span.as_secs(), span.subsec_millis() * 1_000_000)
+}
+
+/// Serializes a `Duration`, or an `Option` of one, in seconds.
+#[cfg(feature = "serde")]
+pub(crate) fn seconds<S: serde::Serializer>(
+    span: &(impl Copy + Into<Option<Duration>>),
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    match (*span).into() {
+        Some(span) => to.serialize_f64(rounded(span).as_secs_f64()),
+        None => to.serialize_none(),
+    }
 }

@@ -59,6 +59,8 @@ pub struct Item {
     pub id: usize,
     /// What `condition` says of it, or `None` to panic there.
     pub condition: Option<Condition>,
+    /// What `finish` does next, as if its borrower had left work running.
+    pub unfinished: Option<Act>,
     _alive: Alive,
 }
 
@@ -128,7 +130,13 @@ impl Fake {
             backend.calls[call as usize] += 1;
             backend.next[call as usize].pop_front().unwrap_or(backend.usual[call as usize])
         };
-        match act {
+        act.perform().await
+    }
+}
+
+impl Act {
+    async fn perform(self) -> Result<(), FakeError> {
+        match self {
             Act::Succeed => {}
             Act::Take(span) => crate::sleep(span).await,
             Act::BlockThread(span) => std::thread::sleep(span),
@@ -155,7 +163,8 @@ impl Resource for Fake {
         self.perform(Call::Create).await?;
         let mut backend = self.backend();
         backend.made += 1;
-        Ok(Item { id: backend.made - 1, condition: Some(Condition::Clean), _alive: alive })
+        let (id, condition) = (backend.made - 1, Some(Condition::Clean));
+        Ok(Item { id, condition, unfinished: None, _alive: alive })
     }
 
     async fn ping(&self, item: &mut Item) -> Result<(), FakeError> {
@@ -168,6 +177,10 @@ impl Resource for Fake {
 
     fn condition(&self, item: &mut Item) -> Condition {
         item.condition.unwrap_or_else(|| std::panic::resume_unwind(Box::new("scripted panic")))
+    }
+
+    async fn finish(&self, item: &mut Item) {
+        _ = item.unfinished.take().unwrap_or_default().perform().await;
     }
 
     async fn reset(&self, item: &mut Item) -> Result<Condition, FakeError> {

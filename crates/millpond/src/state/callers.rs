@@ -1,31 +1,56 @@
-//! Transitions that callers cause: asking, giving up and timing out.
+//! Events that callers cause: asking for an item, turning one down, giving up and timing out.
+//!
+//! A caller's future may be polled long after the pool has answered it, as in a buffered stream
+//! with a slow consumer. By then its item may need another ping, or its timeout may no longer be
+//! true. Such a caller goes back to its old place in the queue, and its timeout starts over.
 
 use std::panic::Location;
 use std::time::Duration;
 
-use super::queue::{Rank, Waiter};
-use super::{Effect, Entry, State, Verdict};
-use crate::time::{TICK, Time};
-use crate::{CloseReason, Error, ErrorKind, SlotState};
+use super::State;
+use super::deadlines::Deadline;
+use super::effects::Effect;
+use super::entry::Entry;
+use super::freshness::{Epoch, Fitness};
+use super::items::Verdict;
+use super::queue::{Ticket, Waiter};
+use crate::error::{Error, ErrorKind};
+use crate::observe::SlotState;
+use crate::resource::CloseReason;
+use crate::time::{CLOCK_LAG, Time};
 
-/// The shortest window for a caller that has already turned an item down.
-const SLOWEST_POLL: Duration = Duration::from_millis(500);
+/// A caller that takes this long to see its answer was polled late.
+const LATE: Duration = Duration::from_millis(100);
+
+/// Timeouts are found by a pass over the queue. Resting this long for each waiter between passes
+/// bounds their share of a core at any length.
+const REST_PER_WAITER: Duration = Duration::from_nanos(100);
 
 /// One call of `acquire`, across its attempts.
 pub(crate) struct Request {
     pub(crate) caller: &'static Location<'static>,
-    patience: Patience,
-    /// Its rank and the start of its timeout, once it has queued.
-    place: Option<(Rank, Time)>,
-    /// Whether it has already turned an item down.
-    has_rejoined: bool,
+    wait: Wait,
+    /// Set once it has joined the queue.
+    place: Option<Place>,
 }
 
+#[derive(Clone, Copy)]
+struct Place {
+    ticket: Ticket,
+    since: Time,
+    deadline: Time,
+    /// An item's ping window has already run out while it waited for this caller's poll.
+    has_missed_window: bool,
+    /// How many waiters had been served when this caller last saw an error late.
+    served_at_late_error: Option<u64>,
+}
+
+/// How long a caller is willing to wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Patience {
+pub(crate) enum Wait {
     Default,
     Within(Duration),
-    /// Waits for a create or a ping, but not for a lease to end.
+    /// For a create or a ping, but not for a lease to end.
     UnlessAllLeased,
 }
 
@@ -38,150 +63,188 @@ pub(crate) enum Progress<T> {
 
 impl Request {
     #[inline]
-    pub(crate) fn new(caller: &'static Location<'static>, patience: Patience) -> Self {
-        Self { caller, patience, place: None, has_rejoined: false }
+    pub(crate) fn new(caller: &'static Location<'static>, wait: Wait) -> Self {
+        Self { caller, wait, place: None }
     }
 
-    pub(crate) fn own_timeout(&self) -> Option<Duration> {
-        if let Patience::Within(timeout) = self.patience { Some(timeout) } else { None }
-    }
-
-    /// Whether an item grew too old between its hand-off and this caller's next poll.
     #[inline]
-    pub(crate) fn finds_lapsed<T>(&self, entry: &Entry<T>, now: Time) -> bool {
-        // On a slow executor, a short window could lapse every time.
-        let least = if self.has_rejoined { SLOWEST_POLL } else { TICK };
-        now >= entry.window_ends.max(entry.verified + least).min(entry.expires)
+    pub(crate) fn own_timeout(&self) -> Option<Duration> {
+        if let Wait::Within(timeout) = self.wait { Some(timeout) } else { None }
+    }
+
+    /// Whether an item that was fresh when it was sent to this waiter still is.
+    ///
+    /// The window is held against it only once. A caller that is always polled later than the
+    /// window is long would otherwise never get an item.
+    #[inline]
+    pub(crate) fn accepts<T>(&mut self, entry: &Entry<T>, epoch: Epoch, now: Time) -> bool {
+        let is_fresh = |least| entry.freshness.judge_with(epoch, now, least) == Fitness::Fresh;
+        is_fresh(CLOCK_LAG)
+            || is_fresh(Duration::MAX)
+                && (self.place.as_mut())
+                    .is_some_and(|place| std::mem::replace(&mut place.has_missed_window, true))
     }
 }
 
 impl<T, Reply> State<T, Reply> {
-    /// Lends the top idle item if, as far as the clock can tell, no cell holds a more recent one.
+    /// Lends an idle item that was used so recently that no thread's cell can hold a more recent
+    /// one. This spares the caller from emptying the cells.
     #[inline]
-    pub(crate) fn lend_recent(&mut self) -> Option<Box<Entry<T>>> {
-        if self.idle.back()?.last_used < self.now { None } else { self.lend_top() }
+    pub(crate) fn lend_just_used(&mut self) -> Option<Box<Entry<T>>> {
+        if self.idle.most_recent()?.last_used < self.now { None } else { self.lend_idle() }
     }
 
     #[inline]
-    fn lend_top(&mut self) -> Option<Box<Entry<T>>> {
-        if !self.queue.is_empty() || !self.is_fresh(self.idle.back()?) {
+    fn lend_idle(&mut self) -> Option<Box<Entry<T>>> {
+        if !self.queue.is_empty() || self.judge(self.idle.most_recent()?) != Fitness::Fresh {
             return None;
         }
-        let entry = self.idle.pop_back()?;
+        let entry = self.idle.pop_most_recent()?;
         self.slots.set_state(entry.slot, SlotState::Leased, self.now);
-        self.stir();
         Some(entry)
     }
 
     #[inline]
-    pub(crate) fn request(
+    pub(crate) fn handle_request(
         &mut self,
         request: &mut Request,
         reply: impl FnOnce() -> Reply,
     ) -> Progress<T> {
-        if let Some(entry) = self.lend_top() {
+        if let Some(entry) = self.lend_idle() {
             return Progress::Lent(entry);
         }
-        let refusal = if self.closed {
+        let refusal = if self.is_closed {
             ErrorKind::Closed
-        } else if request.patience == Patience::UnlessAllLeased && self.is_spoken_for(1) {
+        } else if self.is_backend_down() && request.own_timeout().is_none() {
+            self.backoff.handle_refusal();
+            ErrorKind::BackendFailing
+        } else if request.wait == Wait::UnlessAllLeased && self.spare_slots() < 1 {
             ErrorKind::AllLeased
         } else if self.queue.len() >= self.settings.max_waiters {
             self.counters.refused += 1;
             ErrorKind::QueueFull
         } else {
-            let place = (self.queue.rank_behind_all(), self.now);
-            self.enqueue(request, place, reply());
-            self.balance();
+            let ticket = self.queue.ticket_behind_all();
+            self.enqueue(request, self.new_place(ticket, request), reply());
             return Progress::Queued;
         };
         Progress::Failed(self.refusal(refusal))
     }
 
-    /// Whether the waiters and `more` callers outnumber the slots that are not on loan.
-    pub(super) fn is_spoken_for(&self, more: usize) -> bool {
-        self.slots.count(SlotState::Leased) + self.queue.len() + more > self.slots.max()
+    /// The slots that are not in use, less the waiters who will take them.
+    pub(super) fn spare_slots(&self) -> isize {
+        self.slots.max() as isize - (self.slots.in_use() + self.queue.len()) as isize
     }
 
-    /// Takes back an item that proved unfit, and puts its caller back ahead of all who came later.
-    pub(crate) fn turn_down(
+    /// Takes back an item that its caller found unfit, and puts that caller ahead of all who came
+    /// later.
+    pub(crate) fn handle_turn_down(
         &mut self,
-        mut entry: Box<Entry<T>>,
+        entry: Box<Entry<T>>,
         verdict: Verdict,
         request: &mut Request,
         reply: impl FnOnce() -> Reply,
     ) -> Progress<T> {
-        if self.closed {
-            self.take_back(entry, verdict);
+        if self.is_closed {
+            self.handle_return(entry, verdict);
             return Progress::Failed(self.refusal(ErrorKind::Closed));
         }
-        let (rank, mut since) =
-            request.place.unwrap_or_else(|| (self.queue.rank_ahead_of_all(), self.now));
-        // It was served in time and polled late, which is no reason to fail it now.
-        if !std::mem::replace(&mut request.has_rejoined, true)
-            && self.now >= self.deadline(request, since)
-        {
-            since = self.now;
-        }
-        self.enqueue(request, (rank, since), reply());
-        if verdict == Verdict::Close(CloseReason::Broken) && self.was_just_made(&entry) {
-            self.condemn(entry, CloseReason::Broken);
-            self.died_at_birth();
+        let mut place = request.place.unwrap_or_else(|| {
+            let ticket = self.queue.ticket_ahead_of_all();
+            self.new_place(ticket, request)
+        });
+        // The holder's record tells when the item was sent.
+        let unpolled = entry.holder.held_since().map_or(Duration::ZERO, |sent| self.now - sent);
+        let start_over = self.deadline_from_now(request);
+        place.deadline =
+            if unpolled >= LATE { start_over } else { start_over.min(place.deadline + unpolled) };
+        self.enqueue(request, place, reply());
+
+        if verdict == Verdict::Close(CloseReason::Broken) {
+            self.handle_dead_before_use(entry);
         } else {
-            entry.awaits_lending = verdict == Verdict::Reset;
-            self.take_back(entry, verdict);
+            self.handle_return(entry, verdict);
         }
         Progress::Queued
     }
 
-    #[inline]
-    fn enqueue(&mut self, request: &mut Request, (rank, since): (Rank, Time), reply: Reply) {
-        request.place = Some((rank, since));
-        let (deadline, has_own_timeout) =
-            (self.deadline(request, since), request.own_timeout().is_some());
-        self.queue
-            .join(Waiter { rank, caller: request.caller, since, deadline, has_own_timeout }, reply);
-        self.stir();
-        self.wake_by(deadline);
-    }
-
-    /// The extra tick keeps a lagging clock from ending the wait early.
-    #[inline]
-    fn deadline(&self, request: &Request, since: Time) -> Time {
-        since + request.own_timeout().unwrap_or(self.settings.acquire_timeout) + TICK
+    /// A waiter has seen the error that it was sent. Returns whether it is back in the queue
+    /// instead, because it saw the error late.
+    ///
+    /// That is done again only if the pool is getting somewhere. Otherwise a caller that is always
+    /// late would never hear that the pool is stuck.
+    pub(crate) fn handle_error_seen(
+        &mut self,
+        error: &Error,
+        request: &mut Request,
+        reply: impl FnOnce() -> Reply,
+    ) -> bool {
+        let served = Some(self.queue.served());
+        if let Some(mut place) = request.place
+            && self.now - error.snapshot.taken >= LATE
+            && (place.served_at_late_error != served || !self.idle.is_empty())
+            && !self.is_closed
+        {
+            place.served_at_late_error = served;
+            place.deadline = self.deadline_from_now(request);
+            self.enqueue(request, place, reply());
+            return true;
+        }
+        self.counters.timeouts += u64::from(error.is_timeout());
+        false
     }
 
     /// Takes a caller out of the queue. If it is not there, its answer is on its way.
-    pub(crate) fn give_up(&mut self, request: &Request) -> Option<Reply> {
-        self.stir();
-        self.queue.remove(request.place?.0)
+    #[inline]
+    pub(crate) fn handle_give_up(&mut self, request: &Request) -> Option<Reply> {
+        let Place { ticket, since, .. } = request.place?;
+        let was_oldest = self.queue.oldest()?.ticket == ticket;
+        let reply = self.queue.remove(ticket)?;
+        self.overload.handle_give_up(self.now - since, was_oldest, self.now);
+        Some(reply)
     }
 
     /// The errors carry the default timeout, which a caller with its own replaces.
     pub(super) fn time_out_waiters(&mut self) {
-        let mut shared_error = None;
-        while let Some((deadline, rank)) = self.queue.most_urgent() {
-            if deadline > self.now {
-                return self.wake_by(deadline);
-            }
-            let timeout = Some(self.settings.acquire_timeout);
-            let error = shared_error.get_or_insert_with(|| self.error(self.obstacle(), timeout));
-            self.counters.timeouts += 1;
-            self.fail(rank, error);
-            self.stir();
+        let now = self.now;
+        if self.queue.iter().any(|waiter| waiter.deadline <= now) {
+            let error = self.error(self.obstacle(), Some(self.settings.acquire_timeout));
+            self.fail_waiters(&error, |waiter| waiter.deadline <= now);
+        }
+        if let Some(next) = self.queue.iter().map(|waiter| waiter.deadline).min() {
+            let rested = now + REST_PER_WAITER * self.queue.len() as u32;
+            self.deadlines.set_by(Deadline::Timeout, next.max(rested));
         }
     }
 
-    pub(super) fn fail_waiters(&mut self, kind: ErrorKind, spare_own_timeouts: bool) {
-        let doomed =
-            self.queue.iter().filter(|waiter| !(spare_own_timeouts && waiter.has_own_timeout));
-        let (ranks, error): (Vec<_>, _) =
-            (doomed.map(|waiter| waiter.rank).collect(), self.refusal(kind));
-        ranks.into_iter().for_each(|rank| self.fail(rank, &error));
+    pub(super) fn fail_waiters(&mut self, error: &Error, is_chosen: impl Fn(&Waiter) -> bool) {
+        let replies = self.queue.remove_all(is_chosen).into_iter();
+        self.effects.extend(replies.map(|reply| Effect::Answer(reply, Err(error.clone()))));
     }
 
-    fn fail(&mut self, rank: Rank, error: &Error) {
-        let reply = self.queue.remove(rank);
-        self.effects.list.extend(reply.map(|reply| Effect::Answer(reply, Err(error.clone()))));
+    #[inline]
+    fn new_place(&self, ticket: Ticket, request: &Request) -> Place {
+        Place {
+            ticket,
+            since: self.now,
+            deadline: self.deadline_from_now(request),
+            has_missed_window: false,
+            served_at_late_error: None,
+        }
+    }
+
+    /// The clock may lag, and a timeout must never come early.
+    #[inline]
+    fn deadline_from_now(&self, request: &Request) -> Time {
+        self.now + request.own_timeout().unwrap_or(self.settings.acquire_timeout) + CLOCK_LAG
+    }
+
+    #[inline]
+    fn enqueue(&mut self, request: &mut Request, place: Place, reply: Reply) {
+        request.place = Some(place);
+        let Place { ticket, since, deadline, .. } = place;
+        let (caller, has_own_timeout) = (request.caller, request.own_timeout().is_some());
+        self.queue.join(Waiter { ticket, caller, since, deadline, has_own_timeout }, reply);
+        self.deadlines.set_by(Deadline::Timeout, deadline);
     }
 }

@@ -1,10 +1,19 @@
-//! Transitions that move an item: returned, pinged, reset, closed.
+//! Events that move an item: made, returned, pinged, reset and closed.
 
-use super::slots::CHECK_PATIENCE;
-use super::{Effect, Entry, Job, State};
-use crate::error::Cause;
-use crate::time::TICK;
-use crate::{CloseReason, Condition, SlotState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::State;
+use super::effects::{Effect, Job};
+use super::entry::Entry;
+use super::freshness::{Fitness, Freshness};
+use crate::error::{CallFailure, Cause, CreateFailure};
+use crate::observe::SlotState;
+use crate::resource::{CloseReason, Condition};
+use crate::time::{CLOCK_LAG, Time};
+
+/// An item that is found dead this soon after it was made, and unused, counts as a failed create.
+const JUST_MADE: Duration = Duration::from_millis(50);
 
 /// What is to become of an item that comes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,129 +35,192 @@ impl From<Condition> for Verdict {
     }
 }
 
+/// The runtime that a new item's sockets belong to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MadeOn {
+    /// One that outlives the pool.
+    LastingRuntime,
+    /// That of the callers, and why it cannot be used any more, if so.
+    CallersRuntime { lost: Option<CloseReason> },
+}
+
 impl<T, Reply> State<T, Reply> {
-    /// The waiter to pass a clean item to, if that is all that `take_back` would do.
+    pub(crate) fn handle_created(&mut self, slot: usize, contents: T, made_on: MadeOn) {
+        if let MadeOn::CallersRuntime { lost: Some(reason) } = made_on {
+            self.slots.retire(slot, reason);
+        }
+        let (now, expires) = (self.now, self.choose_expiry());
+        let holder = self.slots.fill(slot, expires, made_on != MadeOn::LastingRuntime, now);
+        let freshness = Freshness::new(self.epoch, now, self.settings.ping_window, expires);
+        self.backoff.handle_success();
+        self.counters.created += 1;
+        self.announce_progress();
+        let entry = Entry { contents, slot, holder, freshness, created: now, last_used: now };
+        self.take_checked(Box::new(entry));
+    }
+
+    /// Up to a tenth early, so that items that were made together do not all close together.
+    fn choose_expiry(&mut self) -> Time {
+        let longest = self.settings.max_lifetime;
+        let spread = longest / 10;
+        // A lagging clock must not stretch the lifetime either.
+        let cut = spread.mul_f64(self.rng.f64()).max(CLOCK_LAG.min(spread));
+        self.now + (longest - cut)
+    }
+
+    pub(crate) fn handle_create_failed(&mut self, slot: usize, failure: CreateFailure) {
+        self.slots.free(slot);
+        self.back_off(failure);
+    }
+
+    /// The waiter to send a clean item to, if that is all that `handle_return` would do with it.
     #[inline]
-    pub(crate) fn heir_of(&mut self, entry: &Entry<T>) -> Option<Reply> {
-        // Being fresh rules out being retired, since retiring starts a new era.
-        if self.stirred && self.is_fresh(entry) && !self.is_oversize() {
-            self.queue.pop()
+    pub(crate) fn poll_next_holder(&mut self, entry: &Entry<T>) -> Option<Reply> {
+        // A fresh item cannot be a retired one, since retiring starts a new epoch.
+        if self.judge(entry) == Fitness::Fresh && !self.slots.has_surplus() {
+            self.choose_waiter(entry)
         } else {
             None
         }
     }
 
-    pub(crate) fn take_back(&mut self, mut entry: Box<Entry<T>>, verdict: Verdict) {
-        self.stir();
-        // A ping outlasts the reset that follows it, or one that soils its item would never end.
-        let was_verified = verdict == Verdict::Keep
-            && std::mem::take(&mut entry.awaits_lending)
-            && entry.era == self.era;
+    pub(crate) fn handle_return(&mut self, entry: Box<Entry<T>>, verdict: Verdict) {
         match (verdict, self.reason_to_retire(&entry)) {
-            (Verdict::Close(reason), _) => self.condemn(entry, reason),
+            (Verdict::Close(reason), _) => self.close_and_doubt_others(entry, reason),
             (_, Some(reason)) => self.start_close(entry, reason),
             (Verdict::Reset, None) => self.start_reset(entry),
-            (Verdict::Keep, None) if was_verified || self.is_fresh(&entry) => self.place(entry),
-            (Verdict::Keep, None) => self.shelve(entry),
-        }
-        self.balance();
-    }
-
-    pub(crate) fn pinged(&mut self, entry: Box<Entry<T>>, outcome: Result<(), Cause>) {
-        match outcome {
-            Ok(()) => self.admit(entry),
-            Err(cause) => self.check_failed(entry, CloseReason::PingFailed, cause),
+            (Verdict::Keep, None) if self.judge(&entry) == Fitness::Fresh => self.offer(entry),
+            (Verdict::Keep, None) => self.make_idle(entry),
         }
     }
 
-    pub(crate) fn was_reset(&mut self, entry: Box<Entry<T>>, outcome: Result<Condition, Cause>) {
-        match outcome {
-            Ok(Condition::Dirty) => self.take_back(entry, Verdict::Close(CloseReason::Dirty)),
-            Ok(condition) => self.take_back(entry, condition.into()),
-            Err(cause) => self.check_failed(entry, CloseReason::ResetFailed, cause),
+    pub(super) fn handle_dead_before_use(&mut self, entry: Box<Entry<T>>) {
+        let was_just_made = entry.holder.leases() == 0 && self.now < entry.created + JUST_MADE;
+        self.close_and_doubt_others(entry, CloseReason::Broken);
+        if was_just_made {
+            self.back_off(CreateFailure::transient(Arc::new(CallFailure::Unfit)));
         }
     }
 
-    pub(crate) fn was_closed(&mut self, slot: usize) {
+    /// `outcome` is the condition that the ping left the item in.
+    pub(crate) fn handle_pinged(
+        &mut self,
+        mut entry: Box<Entry<T>>,
+        outcome: Result<Condition, Cause>,
+    ) {
+        if !matches!(outcome, Ok(Condition::Clean)) {
+            return self.take_after_call(entry, outcome, CloseReason::PingFailed);
+        }
+        let (window, expires) = (self.settings.ping_window, entry.freshness.expires());
+        entry.freshness = Freshness::new(self.epoch, self.now, window, expires);
+        self.take_checked(entry);
+    }
+
+    pub(crate) fn handle_reset(&mut self, entry: Box<Entry<T>>, outcome: Result<Condition, Cause>) {
+        self.take_after_call(entry, outcome, CloseReason::ResetFailed);
+    }
+
+    /// An item has begun, or has ceased, to wait for work that its borrower left running.
+    pub(crate) fn handle_finishing(&mut self, slot: usize, is_finishing: bool) {
+        self.slots.set_finishing(slot, is_finishing);
+    }
+
+    pub(crate) fn handle_closed(&mut self, slot: usize) {
         self.slots.free(slot);
-        self.stir();
-        self.announce();
-        self.balance();
+        self.announce_progress();
     }
 
-    pub(crate) fn detach(&mut self, slot: usize) {
+    pub(crate) fn handle_detached(&mut self, slot: usize) {
         self.counters.detached += 1;
-        self.was_closed(slot);
+        self.handle_closed(slot);
     }
 
     /// Whether a holder that could keep its item should hand it back.
     pub(crate) fn wants_back(&self, entry: &Entry<T>) -> bool {
-        // A waiter that the backend cannot serve needs it as much as one that the pool cannot.
-        let awaited = !self.queue.is_empty()
-            && (self.is_spoken_for(0)
-                || self.outage.is_some()
-                || self.slots.prompt_checks() + self.slots.prompt_creates() == 0);
-        awaited || self.reason_to_retire(entry).is_some()
+        let waiters_have_no_other_hope = self.spare_slots() < 0
+            || self.backoff.is_failing()
+            || self.slots.expected().total() == 0;
+        (!self.queue.is_empty() && waiters_have_no_other_hope)
+            || self.reason_to_retire(entry).is_some()
     }
 
-    /// Takes in an item that was just made or pinged, which is proof enough for any window.
-    pub(super) fn admit(&mut self, mut entry: Box<Entry<T>>) {
-        entry.era = self.era;
-        entry.verified = self.now;
-        entry.window_ends = self.now + self.settings.ping_window.saturating_sub(TICK);
-        self.stir();
-        match self.reason_to_retire(&entry) {
-            Some(reason) => self.start_close(entry, reason),
-            None => self.place(entry),
-        }
-        self.balance();
+    #[inline]
+    pub(super) fn judge(&self, entry: &Entry<T>) -> Fitness {
+        entry.freshness.judge(self.epoch, self.now)
     }
 
-    /// Gives a verified item to the oldest waiter, or else leaves it idle.
-    pub(super) fn place(&mut self, entry: Box<Entry<T>>) {
-        let Some(oldest) = self.queue.pop() else { return self.shelve(entry) };
-        self.slots.set_state(entry.slot, SlotState::Leased, self.now);
-        self.effects.list.push(Effect::Answer(oldest, Ok(entry)));
-    }
-
-    fn shelve(&mut self, entry: Box<Entry<T>>) {
-        self.slots.set_state(entry.slot, SlotState::Idle, self.now);
-        // A keepalive ping is not use, so its item goes back where it was.
-        if self.idle.back().is_some_and(|top| top.last_used > entry.last_used) {
-            let index = self.idle.partition_point(|other| other.last_used <= entry.last_used);
-            self.idle.insert(index, entry);
-        } else {
-            self.idle.push_back(entry);
-        }
-    }
-
-    pub(super) fn reason_to_retire(&self, entry: &Entry<T>) -> Option<CloseReason> {
-        if self.closed {
+    #[inline]
+    fn reason_to_retire(&self, entry: &Entry<T>) -> Option<CloseReason> {
+        if self.is_closed {
             Some(CloseReason::PoolClosed)
-        } else if let Some(reason) = self.slots[entry.slot].retired {
+        } else if let Some(reason) = self.slots[entry.slot].retired() {
             Some(reason)
-        } else if self.now >= entry.expires {
+        } else if self.judge(entry) == Fitness::Expired {
             Some(CloseReason::Expired)
         } else {
-            self.is_oversize().then_some(CloseReason::Resized)
+            self.slots.has_surplus().then_some(CloseReason::Resized)
         }
     }
 
-    fn check_failed(&mut self, entry: Box<Entry<T>>, reason: CloseReason, cause: Cause) {
-        self.note_error(cause);
-        self.take_back(entry, Verdict::Close(reason));
+    /// Takes in an item that was made or pinged just now, which satisfies even a window of zero.
+    fn take_checked(&mut self, entry: Box<Entry<T>>) {
+        match self.reason_to_retire(&entry) {
+            Some(reason) => self.start_close(entry, reason),
+            None => self.offer(entry),
+        }
     }
 
-    /// Closes an item, and draws the conclusion for the others.
-    pub(super) fn condemn(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {
-        // A retired item speaks of a server that its successors may have left already.
-        let speaks_for_all = self.slots[entry.slot].retired.is_none();
+    fn take_after_call(
+        &mut self,
+        entry: Box<Entry<T>>,
+        outcome: Result<Condition, Cause>,
+        if_failed: CloseReason,
+    ) {
+        let verdict = match outcome {
+            // It has had its reset.
+            Ok(Condition::Dirty) => Verdict::Close(CloseReason::Dirty),
+            Ok(condition) => condition.into(),
+            Err(cause) => {
+                self.note_error(cause);
+                Verdict::Close(if_failed)
+            }
+        };
+        self.handle_return(entry, verdict);
+    }
+
+    /// Sends a fresh item to the next waiter, or else leaves it idle.
+    #[inline]
+    pub(super) fn offer(&mut self, entry: Box<Entry<T>>) {
+        let Some(reply) = self.choose_waiter(&entry) else { return self.make_idle(entry) };
+        self.slots.set_state(entry.slot, SlotState::Leased, self.now);
+        self.effects.push(Effect::Answer(reply, Ok(entry)));
+    }
+
+    /// The waiter is the item's holder from now on, so it is named even if nobody polls it.
+    #[inline]
+    fn choose_waiter(&mut self, entry: &Entry<T>) -> Option<Reply> {
+        let (waiter, reply) = self.overload.poll_next(&mut self.queue, self.now)?;
+        entry.holder.set(waiter.caller, self.now);
+        Some(reply)
+    }
+
+    #[inline]
+    fn make_idle(&mut self, entry: Box<Entry<T>>) {
+        entry.holder.clear();
+        self.slots.set_state(entry.slot, SlotState::Idle, self.now);
+        self.idle.insert(entry);
+    }
+
+    /// Closes an item, and acts on what its fate says about the others.
+    fn close_and_doubt_others(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {
+        // A retired item may belong to a server that the newer items have already left.
+        let is_like_the_others = self.slots[entry.slot].retired().is_none();
         self.start_close(entry, reason);
-        if speaks_for_all && reason == CloseReason::Invalidated {
-            self.invalidate();
-        } else if speaks_for_all && !reason.may_answer() {
-            self.era.0 += 1;
-            while let Some(suspect) = self.idle.pop_back() {
+        if is_like_the_others && reason == CloseReason::Invalidated {
+            self.handle_invalidate();
+        } else if is_like_the_others && !reason.may_answer() {
+            self.epoch.advance();
+            while let Some(suspect) = self.idle.pop_most_recent() {
                 self.start_ping(suspect);
             }
         }
@@ -156,21 +228,18 @@ impl<T, Reply> State<T, Reply> {
 
     pub(super) fn start_ping(&mut self, entry: Box<Entry<T>>) {
         self.slots.set_state(entry.slot, SlotState::Pinging, self.now);
-        self.effects.list.push(Effect::Run(Job::Ping(entry)));
+        self.effects.push(Effect::Start(Job::Ping(entry)));
     }
 
     fn start_reset(&mut self, entry: Box<Entry<T>>) {
         self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
-        // Quick resets add up. Given other items, callers work while these are cleaned.
-        if self.behind_resets >= CHECK_PATIENCE && !entry.awaits_lending {
-            self.slots.write_off(entry.slot);
-        }
-        self.effects.list.push(Effect::Run(Job::Reset(entry)));
+        self.counters.resets += 1;
+        self.effects.push(Effect::Start(Job::Reset(entry)));
     }
 
     pub(super) fn start_close(&mut self, entry: Box<Entry<T>>, reason: CloseReason) {
         self.slots.set_state(entry.slot, SlotState::Closing, self.now);
         self.counters.closed.count(reason);
-        self.effects.list.push(Effect::Run(Job::Close(entry, reason)));
+        self.effects.push(Effect::Start(Job::Close(entry, reason)));
     }
 }

@@ -1,150 +1,104 @@
 //! Every decision of the pool, as a plain state machine: no futures, no clock and no user code.
-//! A transition reads the time from `now`, and leaves what must be done in `effects`.
 //!
-//! Invariants, checked after each transition:
-//! - Each slot holds a permit, so there are at most `max_size`, except while a shrink drains.
-//! - The idle list holds exactly the idle slots' items, least recently used first.
-//! - An item is idle beside a waiter only if every waiter can count on a prompt ping or reset.
-//! - A closed pool has no waiter and no idle item.
+//! A transition is [`State::begin`], one or more `handle_*` events, and [`State::end`]. An event
+//! only records what happened. `end` then finds items for the waiters, so that no event can forget
+//! to, and gives out the [`Effects`] to carry out once the lock is released.
 //!
-//! It is fair because a newcomer takes an item only while the queue is empty, and every other
-//! item goes to the head of the queue.
+//! The components each own their fields, and know nothing of [`State`]:
+//!
+//! | Component | Answers |
+//! |---|---|
+//! | [`freshness`] | May this item be lent without a ping? |
+//! | [`queue`] | Who is waiting? |
+//! | [`overload`], [`trend`] | Which of them is served next? |
+//! | [`slots`], [`idle`] | What is each item doing? |
+//! | [`expected`] | Which calls in progress will soon give a waiter an item? |
+//! | [`backoff`] | Are creates failing, and when is the next try? |
+//! | [`deadlines`] | When is the timer needed? |
+//!
+//! The events join them up: [`callers`], [`items`], [`control`] and [`upkeep`]. [`supply`] decides
+//! when a ping or a create starts, and [`views`] makes the stats, the report and the errors.
+//!
+//! It is fair because a newcomer takes an item only while the queue is empty. Every other item
+//! goes to the oldest waiter, unless [`overload`] knows that waiter to be out of time.
 
+mod backoff;
 mod callers;
 mod control;
-mod creates;
-mod explain;
+mod deadlines;
+mod effects;
+mod entry;
+mod expected;
+mod freshness;
+mod idle;
 mod items;
+mod overload;
 mod queue;
 mod slots;
-mod survey;
+mod supply;
 #[cfg(test)]
 mod tests;
+mod trend;
+mod upkeep;
+mod views;
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
-
-pub(crate) use callers::{Patience, Progress, Request};
-pub(crate) use control::Warmth;
-pub(crate) use creates::Failure;
-pub(crate) use items::Verdict;
-pub(crate) use slots::Origin;
+pub(crate) use callers::{Progress, Request, Wait};
+pub(crate) use control::WarmUp;
+pub(crate) use effects::{Effect, Effects, Job};
+pub(crate) use entry::Entry;
+pub(crate) use freshness::{Epoch, Fitness};
+pub(crate) use items::{MadeOn, Verdict};
 
 use crate::error::Cause;
-use crate::holder::Card;
+use crate::observe::{SlotState, Stats};
+use crate::settings::Settings;
 use crate::time::Time;
-use crate::{CloseReason, Error, Holder, Settings, SlotState, Stats};
-use creates::Outage;
+use backoff::Backoff;
+use deadlines::{Deadline, Deadlines};
+use idle::IdleItems;
+use overload::Overload;
 use queue::Queue;
 use slots::Slots;
 
-/// `T` is an item, and `Reply` the way to a waiter.
-#[repr(C)] // While callers take turns only the queue is written, and it lies next to the lock.
+/// `T` is what an [`Entry`] holds, and `Reply` is the way to answer a waiter.
+// The order is fixed: while callers take turns, only the start of the queue is written, and this
+// puts it in the same cache line as the lock.
+#[repr(C)]
 pub(crate) struct State<T, Reply> {
     queue: Queue<Reply>,
     now: Time,
-    effects: Effects<T, Reply>,
-    idle: VecDeque<Box<Entry<T>>>,
+    effects: Vec<Effect<T, Reply>>,
+    idle: IdleItems<T>,
     slots: Slots,
-    era: Era,
-    closed: bool,
-    /// Something has happened since the last survey, so another is due soon.
-    stirred: bool,
-    survey_at: Time,
-    /// When the timer will next call `tick`.
-    alarm: Time,
-    outage: Option<Outage>,
-    /// The one that a create last ended, in case its item proves dead.
-    last_outage: Option<Outage>,
+    epoch: Epoch,
+    is_closed: bool,
+    deadlines: Deadlines,
+    overload: Overload,
+    backoff: Backoff,
     last_error: Option<(Time, Cause)>,
-    warming: usize,
-    /// How long callers have waited behind resets, since the last survey.
-    behind_resets: Duration,
-    /// Only the counters are kept here; `stats` fills in the gauges.
+    /// How many calls of `warm_up` are waiting.
+    warm_ups: usize,
+    /// Only the counters are kept here. The gauges are read from the components.
     counters: Stats,
     settings: Settings,
     rng: fastrand::Rng,
 }
 
-/// An item, with what the fast path needs in order to judge it without the lock.
-#[repr(align(128))] // Or two threads' items share a cache line.
-pub(crate) struct Entry<T> {
-    pub(crate) item: T,
-    pub(crate) slot: usize,
-    pub(crate) card: Arc<Card>,
-    /// The era in which it was made or last passed a ping.
-    pub(crate) era: Era,
-    /// It is being reset between its verification and its lending.
-    awaits_lending: bool,
-    /// No borrower has had it yet.
-    pub(crate) is_new: bool,
-    pub(crate) last_used: Time,
-    pub(crate) expires: Time,
-    verified: Time,
-    window_ends: Time,
-}
-
-impl<T> Entry<T> {
-    #[inline]
-    pub(crate) fn is_in_date(&self, now: Time) -> bool {
-        now < self.window_ends && now < self.expires
-    }
-}
-
-/// Advances whenever all items come under suspicion, which ends their ping windows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Era(pub(crate) u64);
-
-/// What to do once the lock is released.
-pub(crate) struct Effects<T, Reply> {
-    /// The timer is needed earlier than it was set for. Not in the list, which would allocate.
-    pub(crate) rearm: bool,
-    pub(crate) list: Vec<Effect<T, Reply>>,
-}
-
-impl<T, Reply> Default for Effects<T, Reply> {
-    fn default() -> Self {
-        Self { rearm: false, list: Vec::new() }
-    }
-}
-
-pub(crate) enum Effect<T, Reply> {
-    Answer(Reply, Result<Box<Entry<T>>, Error>),
-    Run(Job<T>),
-    /// A warm-up or a drain has moved on.
-    Announce,
-    Warn(Holder),
-    /// Dropping the last handle to an error runs the resource's code.
-    Forget(Cause),
-}
-
-/// Slow work. Whoever runs it must report back, or its slot is lost.
-pub(crate) enum Job<T> {
-    Create { slot: usize },
-    Ping(Box<Entry<T>>),
-    Reset(Box<Entry<T>>),
-    Close(Box<Entry<T>>, CloseReason),
-}
-
 impl<T, Reply> State<T, Reply> {
     pub(crate) fn new(settings: Settings, rng: fastrand::Rng) -> Self {
         Self {
-            now: Time(0),
-            effects: Effects::default(),
             queue: Queue::new(),
-            idle: VecDeque::new(),
+            now: Time(0),
+            effects: Vec::new(),
+            idle: IdleItems::new(),
             slots: Slots::new(settings.max_size),
-            era: Era(0),
-            closed: false,
-            stirred: false,
-            survey_at: Time::NEVER,
-            alarm: Time::NEVER,
-            outage: None,
-            last_outage: None,
+            epoch: Epoch(0),
+            is_closed: false,
+            deadlines: Deadlines::new(),
+            overload: Overload::default(),
+            backoff: Backoff::new(&settings),
             last_error: None,
-            warming: 0,
-            behind_resets: Duration::ZERO,
+            warm_ups: 0,
             counters: Stats::default(),
             settings,
             rng,
@@ -155,79 +109,61 @@ impl<T, Reply> State<T, Reply> {
     #[inline]
     pub(crate) fn begin(&mut self, now: Time) {
         if now > self.now {
-            let waiters = u32::try_from(self.queue.len()).unwrap_or(u32::MAX);
-            let waited = (now - self.now).saturating_mul(waiters);
-            self.counters.time_waited = self.counters.time_waited.saturating_add(waited);
-            if waiters > 0 && self.slots.count(SlotState::Resetting) > 0 {
-                self.behind_resets += now - self.now;
-            }
-            self.now = now;
+            self.advance_clock(now);
+        }
+        if !self.deadlines.is_set(Deadline::AfterUse) {
+            self.schedule_inspection();
         }
     }
 
-    /// Ends a transition.
+    /// Ends a transition, and gives out what it has decided to do.
     #[inline]
-    pub(crate) fn finish(&mut self) -> Option<Effects<T, Reply>> {
+    pub(crate) fn end(&mut self) -> Option<Effects<T, Reply>> {
+        self.supply();
         debug_assert_eq!(self.idle.len(), self.slots.count(SlotState::Idle));
-        debug_assert!(self.idle.is_empty() || self.queue.len() <= self.slots.prompt_checks());
-        debug_assert!(!self.closed || (self.queue.is_empty() && self.idle.is_empty()));
-        (self.effects.rearm || !self.effects.list.is_empty())
-            .then(|| std::mem::take(&mut self.effects))
+        debug_assert!(
+            self.idle.is_empty()
+                || self.queue.len() <= self.slots.expected().checks()
+                || self.overload.is_paused(),
+            "an item is idle beside a waiter that has no other coming"
+        );
+        debug_assert!(!self.is_closed || (self.queue.is_empty() && self.idle.is_empty()));
+
+        let wakes_timer = self.deadlines.poll_moved_up();
+        (wakes_timer || !self.effects.is_empty())
+            .then(|| Effects { wakes_timer, list: std::mem::take(&mut self.effects) })
     }
 
-    /// The era, and whether its items may bypass the state machine. The survey that `stirred`
-    /// promises is what finds them again.
+    /// The current epoch, and whether threads may keep and reuse its items without the lock.
+    /// They may only while the timer is due to collect those items again.
     #[inline]
-    pub(crate) fn gate(&self) -> (Era, bool) {
-        (self.era, self.queue.is_empty() && self.stirred && !self.closed && !self.is_oversize())
+    pub(crate) fn gate(&self) -> (Epoch, bool) {
+        let is_open = self.queue.is_empty()
+            && self.deadlines.is_set(Deadline::AfterUse)
+            && !self.is_closed
+            && !self.slots.has_surplus();
+        (self.epoch, is_open)
     }
 
-    /// Finds an item for each waiter that cannot count on one yet, and refills to `min_size`.
-    #[inline]
-    fn balance(&mut self) {
-        if !self.closed && (!self.idle.is_empty() || self.slots.len() < self.slots.max()) {
-            self.supply();
-        }
-    }
-
-    fn supply(&mut self) {
-        self.slots.write_off_slow_calls(self.now);
-        // Creates do not count here: a ping is far quicker.
-        while self.queue.len() > self.slots.prompt_checks()
-            && let Some(entry) = self.idle.pop_back()
-        {
-            if self.now >= entry.expires {
-                self.start_close(entry, CloseReason::Expired);
-            } else if self.is_fresh(&entry) {
-                self.place(entry);
-            } else {
-                self.start_ping(entry);
-            }
-        }
-        self.start_creates();
+    /// The coarse clock moves every few milliseconds, so this is off the hot path.
+    #[cold]
+    fn advance_clock(&mut self, now: Time) {
+        let elapsed = now - std::mem::replace(&mut self.now, now);
         if !self.queue.is_empty() {
-            self.wake_by(self.slots.next_slow_call());
+            let waiters = u32::try_from(self.queue.len()).unwrap_or(u32::MAX);
+            let total = &mut self.counters.time_waited;
+            *total = total.saturating_add(elapsed.saturating_mul(waiters));
+            self.slots.note_wait(elapsed);
+        }
+        if let Some(until) = self.overload.handle_time(now, &self.queue, self.slots.live()) {
+            self.deadlines.set_by(Deadline::EndOfPause, until);
         }
     }
 
-    fn is_fresh(&self, entry: &Entry<T>) -> bool {
-        entry.era == self.era && entry.is_in_date(self.now)
-    }
-
-    fn is_oversize(&self) -> bool {
-        self.slots.live() > self.slots.max()
-    }
-
-    fn wake_by(&mut self, deadline: Time) {
-        if deadline < self.alarm {
-            self.alarm = deadline;
-            self.effects.rearm = true;
-        }
-    }
-
-    fn announce(&mut self) {
-        if self.closed || self.warming > 0 {
-            self.effects.list.push(Effect::Announce);
+    /// Tells warm-ups and drains, if there are any, that the number of items has changed.
+    fn announce_progress(&mut self) {
+        if self.is_closed || self.warm_ups > 0 {
+            self.effects.push(Effect::AnnounceProgress);
         }
     }
 }

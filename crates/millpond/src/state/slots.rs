@@ -1,79 +1,82 @@
-//! The table of slots. Each holds a permit from before `create` until after `close`.
+//! The table of slots. Each holds a permit from before `create` until after `close`, which is what
+//! bounds the pool.
 
-use std::collections::BTreeSet;
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use async_lock::{Semaphore, SemaphoreGuardArc};
 use slab::Slab;
 
-use crate::holder::Card;
+use super::expected::{Call, Expected};
+use crate::observe::{Holder, HolderRecord, SlotState};
+use crate::resource::CloseReason;
 use crate::time::Time;
-use crate::{CloseReason, SlotState};
 
-/// After this long, a waiter no longer counts on a ping or reset, and gets a second chance.
-pub(super) const CHECK_PATIENCE: Duration = Duration::from_millis(50);
-/// The same for a create.
-pub(super) const CREATE_PATIENCE: Duration = Duration::from_secs(1);
+/// A number for each [`SlotState`].
+type Counts = [usize; SlotState::Closing as usize + 1];
 
 pub(super) struct Slots {
     permits: Arc<Semaphore>,
     max: usize,
     /// Permits to forget as they come back, after shrinking.
-    owed: usize,
+    permits_owed: usize,
     table: Slab<Slot>,
-    counts: [usize; 6],
-    /// Items close to their expiry, which no longer count towards `min_size`.
-    ageing: usize,
-    /// The calls that waiters still count on, by the time when they stop doing so.
-    prompt_checks: BTreeSet<(Time, usize)>,
-    prompt_creates: BTreeSet<(Time, usize)>,
+    counts: Counts,
+    /// Of those, the ones whose call has yet to begin, because `finish` is waiting.
+    finishing: Counts,
+    expiring: usize,
+    expected: Expected,
+    leases_of_freed_slots: u64,
 }
 
 pub(super) struct Slot {
     permit: SemaphoreGuardArc,
+    /// Never `Finishing`, which is a stage of the call that this names.
     state: SlotState,
-    slow_at: Time,
-    ageing: bool,
-    pub(super) reserved: Time,
-    pub(super) expires: Time,
-    pub(super) origin: Origin,
-    /// Set when its item must close at the next chance.
-    pub(super) retired: Option<CloseReason>,
-    pub(super) card: Arc<Card>,
-    /// The start of the lease that was last warned of.
-    pub(super) warned_of: Option<Time>,
-}
-
-/// The runtime that an item was made on. The default one never ends.
-#[derive(Clone, Default)]
-pub(crate) struct Origin(Option<Arc<AtomicBool>>);
-
-impl Origin {
-    #[cfg(feature = "tokio")]
-    pub(crate) fn mortal() -> Self {
-        Self(Some(Arc::default()))
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn end(&self) {
-        self.0.iter().for_each(|ended| ended.store(true, SeqCst));
-    }
-
-    pub(crate) fn has_ended(&self) -> bool {
-        self.0.as_ref().is_some_and(|ended| ended.load(SeqCst))
-    }
+    is_finishing: bool,
+    expected_call: Option<Call>,
+    reserved: Time,
+    expires: Time,
+    /// Its item is so close to expiry that it no longer counts towards `min_size`.
+    is_expiring: bool,
+    is_on_callers_runtime: bool,
+    /// Set when its item must be closed at the next chance.
+    retired: Option<CloseReason>,
+    holder: Arc<HolderRecord>,
+    /// The start of the last lease that was warned of.
+    warned_of: Option<Time>,
 }
 
 impl Slot {
     pub(super) fn state(&self) -> SlotState {
-        self.state
+        if self.is_finishing { SlotState::Finishing } else { self.state }
     }
 
-    pub(super) fn is_ageing(&self) -> bool {
-        self.ageing
+    pub(super) fn reserved(&self) -> Time {
+        self.reserved
+    }
+
+    pub(super) fn is_expiring(&self) -> bool {
+        self.is_expiring
+    }
+
+    pub(super) fn is_on_callers_runtime(&self) -> bool {
+        self.is_on_callers_runtime
+    }
+
+    #[inline]
+    pub(super) fn retired(&self) -> Option<CloseReason> {
+        self.retired
+    }
+
+    /// The record of the borrower who has the item, or whose work it is finishing.
+    pub(super) fn holder(&self) -> Option<&HolderRecord> {
+        matches!(self.state(), SlotState::Leased | SlotState::Finishing).then_some(&self.holder)
+    }
+
+    fn is_live(&self) -> bool {
+        !matches!(self.state, SlotState::Creating | SlotState::Closing)
     }
 }
 
@@ -82,12 +85,13 @@ impl Slots {
         Self {
             permits: Arc::new(Semaphore::new(max)),
             max,
-            owed: 0,
+            permits_owed: 0,
             table: Slab::new(),
-            counts: [0; 6],
-            ageing: 0,
-            prompt_checks: BTreeSet::new(),
-            prompt_creates: BTreeSet::new(),
+            counts: Counts::default(),
+            finishing: Counts::default(),
+            expiring: 0,
+            expected: Expected::default(),
+            leases_of_freed_slots: 0,
         }
     }
 
@@ -103,150 +107,202 @@ impl Slots {
 
     #[inline]
     pub(super) fn count(&self, state: SlotState) -> usize {
-        self.counts[state as usize]
+        match state {
+            SlotState::Finishing => self.finishing.iter().sum(),
+            _ => self.counts[state as usize] - self.finishing[state as usize],
+        }
     }
 
-    /// Items that have been made and are not closing.
+    /// Items that are doing a borrower's work, whether or not it still waits for that.
+    pub(super) fn in_use(&self) -> usize {
+        self.count(SlotState::Leased) + self.count(SlotState::Finishing)
+    }
+
+    /// Items that have been made and are not on their way out.
     #[inline]
     pub(super) fn live(&self) -> usize {
-        self.len() - self.count(SlotState::Creating) - self.count(SlotState::Closing)
+        let count = |state| self.counts[state as usize];
+        self.len() - count(SlotState::Creating) - count(SlotState::Closing)
     }
 
     /// Live items that count towards `min_size`.
+    #[inline]
     pub(super) fn lasting(&self) -> usize {
-        self.live() - self.ageing
+        self.live() - self.expiring
     }
 
-    pub(super) fn prompt_checks(&self) -> usize {
-        self.prompt_checks.len()
+    /// Whether there are more items than `max_size`, as after shrinking.
+    #[inline]
+    pub(super) fn has_surplus(&self) -> bool {
+        self.permits_owed > 0 && self.live() > self.max
     }
 
-    pub(super) fn prompt_creates(&self) -> usize {
-        self.prompt_creates.len()
+    #[inline]
+    pub(super) fn expected(&self) -> &Expected {
+        &self.expected
+    }
+
+    pub(super) fn expected_mut(&mut self) -> &mut Expected {
+        &mut self.expected
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &Slot)> {
         self.table.iter()
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
-        self.table.iter_mut().map(|(_, slot)| slot)
+    /// All leases so far. Each slot counts its own, so this takes a pass over them.
+    pub(super) fn count_leases(&self) -> u64 {
+        self.leases_of_freed_slots + self.iter().map(|(_, slot)| slot.holder.leases()).sum::<u64>()
     }
 
+    /// Takes a slot for a create, if there is room.
     pub(super) fn reserve(&mut self, now: Time) -> Option<usize> {
         let id = self.table.insert(Slot {
             permit: self.permits.try_acquire_arc()?,
             state: SlotState::Creating,
-            slow_at: Time::NEVER,
-            ageing: false,
+            is_finishing: false,
+            expected_call: None,
             reserved: now,
             expires: Time::NEVER,
-            origin: Origin::default(),
+            is_expiring: false,
+            is_on_callers_runtime: false,
             retired: None,
-            card: Arc::default(),
+            holder: Arc::default(),
             warned_of: None,
         });
         self.enter(id, SlotState::Creating, now);
         Some(id)
     }
 
+    /// Notes that a slot's item now exists, and gives the record for its holders to write in.
+    pub(super) fn fill(
+        &mut self,
+        id: usize,
+        expires: Time,
+        is_on_callers_runtime: bool,
+        now: Time,
+    ) -> Arc<HolderRecord> {
+        self.set_state(id, SlotState::Leased, now);
+        let slot = &mut self.table[id];
+        (slot.expires, slot.is_on_callers_runtime) = (expires, is_on_callers_runtime);
+        slot.holder.clone()
+    }
+
+    #[inline]
     pub(super) fn set_state(&mut self, id: usize, state: SlotState, now: Time) {
         if self.table[id].state != state {
-            self.exit(id);
+            self.leave(id);
             self.enter(id, state, now);
         }
     }
 
+    pub(super) fn set_finishing(&mut self, id: usize, is_finishing: bool) {
+        let slot = &mut self.table[id];
+        set_counted(&mut slot.is_finishing, is_finishing, &mut self.finishing[slot.state as usize]);
+    }
+
     pub(super) fn free(&mut self, id: usize) {
-        self.exit(id);
-        self.set_ageing(id, false);
-        let slot = self.table.remove(id);
-        if self.owed > 0 {
-            self.owed -= 1;
+        self.leave(id);
+        let mut slot = self.table.remove(id);
+        set_counted(&mut slot.is_expiring, false, &mut self.expiring);
+        self.leases_of_freed_slots += slot.holder.leases();
+        if self.permits_owed > 0 {
+            self.permits_owed -= 1;
             slot.permit.forget();
         }
     }
 
-    pub(super) fn set_ageing(&mut self, id: usize, ageing: bool) {
-        let was = std::mem::replace(&mut self.table[id].ageing, ageing);
-        self.ageing = self.ageing + usize::from(ageing) - usize::from(was);
+    pub(super) fn retire(&mut self, id: usize, reason: CloseReason) {
+        self.table[id].retired.get_or_insert(reason);
     }
 
     pub(super) fn resize(&mut self, max: usize) {
-        let permits = self.max + self.owed;
+        let permits = self.max + self.permits_owed;
         self.permits.add_permits(max.saturating_sub(permits));
-        self.owed = permits.saturating_sub(max);
+        self.permits_owed = permits.saturating_sub(max);
         self.max = max;
-        while self.owed > 0
+        while self.permits_owed > 0
             && let Some(permit) = self.permits.try_acquire()
         {
             permit.forget();
-            self.owed -= 1;
+            self.permits_owed -= 1;
         }
     }
 
-    /// Stops counting on this slot's call.
-    pub(super) fn write_off(&mut self, id: usize) {
-        let Slot { state, slow_at, .. } = self.table[id];
-        if let Some((calls, _)) = self.prompt_calls(state) {
-            calls.remove(&(slow_at, id));
+    /// Notes that callers have been waiting for this long.
+    pub(super) fn note_wait(&mut self, wait: Duration) {
+        if self.count(SlotState::Resetting) > 0 {
+            self.expected.add_wait_for_resets(wait);
         }
     }
 
-    /// Stops counting on calls that have become slow.
-    pub(super) fn write_off_slow_calls(&mut self, now: Time) {
-        for calls in [&mut self.prompt_checks, &mut self.prompt_creates] {
-            while calls.first().is_some_and(|&(slow_at, _)| slow_at <= now) {
-                calls.pop_first();
+    /// Marks the items that expire within `lead`, and returns when the next one will.
+    pub(super) fn mark_expiring(&mut self, now: Time, lead: Duration) -> Time {
+        let mut next = Time::NEVER;
+        for (_, slot) in &mut self.table {
+            if slot.is_live() && slot.expires != Time::NEVER {
+                let time_left = slot.expires - (now + lead);
+                set_counted(&mut slot.is_expiring, time_left.is_zero(), &mut self.expiring);
+                if !slot.is_expiring {
+                    next = next.min(now + time_left);
+                }
             }
         }
+        next
     }
 
-    pub(super) fn next_slow_call(&self) -> Time {
-        let firsts = [self.prompt_checks.first(), self.prompt_creates.first()];
-        firsts.into_iter().flatten().map(|&(slow_at, _)| slow_at).min().unwrap_or(Time::NEVER)
+    /// The leases that have newly lasted for `limit`, and when the next one will have.
+    pub(super) fn poll_long_leases(&mut self, now: Time, limit: Duration) -> (Vec<Holder>, Time) {
+        let (mut long, mut next) = (Vec::new(), Time::NEVER);
+        for (_, slot) in &mut self.table {
+            let since = slot.holder().and_then(HolderRecord::held_since);
+            let Some(since) = since.filter(|&since| slot.warned_of != Some(since)) else {
+                continue;
+            };
+            if now < since + limit {
+                next = next.min(since + limit);
+            } else {
+                slot.warned_of = Some(since);
+                long.extend(slot.holder.read(now));
+            }
+        }
+        (long, next)
     }
 
+    #[inline]
     fn enter(&mut self, id: usize, state: SlotState, now: Time) {
-        self.table[id].state = state;
+        let slot = &mut self.table[id];
+        slot.state = state;
+        slot.expected_call = self.expected.add(id, state, now);
         self.counts[state as usize] += 1;
-        if let Some((calls, patience)) = self.prompt_calls(state) {
-            calls.insert((now + patience, id));
-            self.table[id].slow_at = now + patience;
-        } else if state == SlotState::Closing {
-            self.set_ageing(id, false);
+        if state == SlotState::Closing {
+            set_counted(&mut slot.is_expiring, false, &mut self.expiring);
         }
     }
 
-    fn exit(&mut self, id: usize) {
-        self.counts[self.table[id].state as usize] -= 1;
-        self.write_off(id);
-    }
-
-    fn prompt_calls(
-        &mut self,
-        state: SlotState,
-    ) -> Option<(&mut BTreeSet<(Time, usize)>, Duration)> {
-        match state {
-            SlotState::Creating => Some((&mut self.prompt_creates, CREATE_PATIENCE)),
-            SlotState::Pinging | SlotState::Resetting => {
-                Some((&mut self.prompt_checks, CHECK_PATIENCE))
-            }
-            SlotState::Idle | SlotState::Leased | SlotState::Closing => None,
+    #[inline]
+    fn leave(&mut self, id: usize) {
+        if self.table[id].is_finishing {
+            self.set_finishing(id, false);
+        }
+        let slot = &self.table[id];
+        self.counts[slot.state as usize] -= 1;
+        if let Some(call) = slot.expected_call {
+            self.expected.remove(call);
         }
     }
+}
+
+/// Sets a slot's flag, and keeps the count of such flags right.
+fn set_counted(flag: &mut bool, value: bool, count: &mut usize) {
+    *count = *count + usize::from(value) - usize::from(std::mem::replace(flag, value));
 }
 
 impl Index<usize> for Slots {
     type Output = Slot;
 
+    #[inline]
     fn index(&self, id: usize) -> &Slot {
         &self.table[id]
-    }
-}
-
-impl IndexMut<usize> for Slots {
-    fn index_mut(&mut self, id: usize) -> &mut Slot {
-        &mut self.table[id]
     }
 }

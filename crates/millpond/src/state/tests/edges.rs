@@ -1,7 +1,6 @@
 //! Rules that matter only when two things happen at once.
 
 use super::*;
-use crate::ErrorKind;
 
 #[test]
 fn gate_is_open_only_while_the_state_has_no_say() {
@@ -9,8 +8,8 @@ fn gate_is_open_only_while_the_state_has_no_say() {
     let closers: [fn(&mut World); 4] = [
         |world| world.ask_many(1),
         |world| world.rest(SECOND),
-        |world| world.run(State::close),
-        |world| world.run(|state| state.resize(1)).unwrap(),
+        |world| world.run(State::handle_close),
+        |world| world.run(|state| state.handle_resize(1)).unwrap(),
     ];
     for shut in closers {
         let mut world = World::with_idle(2, |settings| settings.max_size = 2);
@@ -25,8 +24,8 @@ fn gate_is_open_only_while_the_state_has_no_say() {
 fn waiter_inherits_no_item_that_is_stale_or_surplus() {
     let spoilers: [fn(&mut World); 3] = [
         |world| world.pass(ms(600), |_| {}),
-        |world| world.run(State::invalidate),
-        |world| world.run(|state| state.resize(1)).unwrap(),
+        |world| world.run(State::handle_invalidate),
+        |world| world.run(|state| state.handle_resize(1)).unwrap(),
     ];
     for spoil in spoilers {
         let mut world = World::with_idle(2, |settings| settings.max_size = 2);
@@ -41,7 +40,7 @@ fn waiter_inherits_no_item_that_is_stale_or_surplus() {
 #[test]
 fn shrinking_closes_no_more_than_the_surplus() {
     let mut world = World::with_idle(6, |_| {});
-    world.run(|state| state.resize(4)).unwrap();
+    world.run(|state| state.handle_resize(4)).unwrap();
     assert_eq!((world.stats().closing, world.stats().idle), (2, 4));
 }
 
@@ -74,7 +73,7 @@ fn item_found_dead_is_a_failed_create_only_if_new_and_young() {
         }
         world.rest(age);
         let (dead, request) =
-            (world.leases.remove(0), Request::new(Location::caller(), Patience::Default));
+            (world.leases.remove(0), Request::new(Location::caller(), Wait::Default));
         world.turn_down(dead, Verdict::Close(CloseReason::Broken), request);
         assert_eq!((world.stats().failed_creates, world.stats().created), (0, 1));
     }
@@ -87,7 +86,7 @@ fn turning_an_item_down_does_not_restart_the_timeout() {
     world.stall(2 * SECOND);
     world.give_back(0, Verdict::Keep);
     world.finish(0, None);
-    world.run(State::invalidate);
+    world.run(State::handle_invalidate);
     world.poll_waiters();
     world.stall(ms(1010));
     assert_eq!(world.errors.len(), 1);
@@ -110,11 +109,11 @@ fn warm_up_raises_the_floor_only_while_it_runs_and_ignores_earlier_failures() {
     let mut world = World::new(|_| {});
     world.ask_many(1);
     world.settle(Some(true));
-    let earlier = world.run(State::begin_warm_up);
-    assert!(matches!(world.state.warmth(earlier), Warmth::Rising { items: 0, .. }));
+    let earlier = world.run(State::handle_warm_up_start);
+    assert!(matches!(world.state.poll_warm_up(earlier), WarmUp::Waiting { items: 0, .. }));
     world.rest(SECOND);
-    assert!(matches!(world.state.warmth(earlier), Warmth::Done(Ok(()))));
-    world.run(State::end_warm_up);
+    assert!(matches!(world.state.poll_warm_up(earlier), WarmUp::Done(Ok(()))));
+    world.run(State::handle_warm_up_end);
     world.rest(201 * SECOND);
     assert_eq!(world.stats().size, 0);
 }
@@ -132,18 +131,18 @@ fn successor_made_ahead_of_need_is_the_only_extra_item() {
 }
 
 #[test]
-fn busy_pool_is_surveyed_four_times_a_second_and_a_huge_one_less_often() {
-    for (size, surveys) in [(1, 40), (25_000, 20)] {
+fn busy_pool_is_inspected_four_times_a_second_and_a_huge_one_less_often() {
+    for (size, inspections) in [(1, 40), (25_000, 20)] {
         let mut world =
             World::new(|settings| (settings.min_size, settings.max_size) = (size, size));
         world.settle(None);
         world.rest(SECOND);
         world.ticks = 0;
         for _ in 0..1000 {
-            world.run(State::stir);
+            world.run(|_| {});
             world.rest(ms(10));
         }
-        assert_eq!(world.ticks, surveys);
+        assert_eq!(world.ticks, inspections);
     }
 }
 
@@ -152,7 +151,7 @@ fn item_that_dies_at_birth_casts_doubt_like_any_other() {
     let mut world = World::new(|settings| settings.min_size = 3);
     world.settle(None);
     world.ask_many(1);
-    let request = Request::new(Location::caller(), Patience::Default);
+    let request = Request::new(Location::caller(), Wait::Default);
     let dead = world.leases.remove(0);
     world.turn_down(dead, Verdict::Close(CloseReason::Broken), request);
     assert_eq!((world.stats().checking, world.stats().failed_creates), (2, 1));

@@ -1,6 +1,8 @@
 //! The state machine under a manual clock.
 
 mod edges;
+mod late_polls;
+mod overload;
 mod properties;
 mod rules;
 
@@ -10,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::error::Unfinished;
+use crate::error::{CallFailure, CreateFailure, Error, ErrorKind};
+use crate::resource::{CloseReason, Condition};
 
 /// Plays the callers, the executor and the timer. Items and replies are numbered as they are made.
 struct World {
@@ -22,7 +25,7 @@ struct World {
     jobs: VecDeque<Job<usize>>,
     replies: usize,
     waiters: Vec<(usize, Request)>,
-    /// Sent, and not yet seen by their waiters.
+    /// Sent, and not yet seen by tnext waiters.
     answers: HashMap<usize, Result<Box<Entry<usize>>, Error>>,
     #[expect(clippy::vec_box, reason = "the state machine takes them back boxed")]
     leases: Vec<Box<Entry<usize>>>,
@@ -54,39 +57,39 @@ impl World {
             errors: Vec::new(),
             warnings: 0,
         };
-        world.run(State::start);
+        world.run(|_| {});
         world
     }
 
     fn run<O>(&mut self, change: impl FnOnce(&mut State<usize, usize>) -> O) -> O {
         self.state.begin(self.now);
         let output = change(&mut self.state);
-        let effects = self.state.finish().unwrap_or_default();
-        if effects.rearm {
-            self.alarm = self.state.alarm;
+        let effects = self.state.end().unwrap_or(Effects { wakes_timer: false, list: Vec::new() });
+        if effects.wakes_timer {
+            self.alarm = self.state.deadlines.earliest();
         }
         for effect in effects.list {
             match effect {
-                Effect::Run(job) => self.jobs.push_back(job),
-                Effect::Warn(_) => self.warnings += 1,
+                Effect::Start(job) => self.jobs.push_back(job),
+                Effect::WarnOfLongLease(_) => self.warnings += 1,
                 Effect::Answer(reply, answer) => {
                     assert!(self.answers.insert(reply, answer).is_none())
                 }
-                Effect::Announce | Effect::Forget(_) => {}
+                Effect::AnnounceProgress | Effect::DropError(_) => {}
             }
         }
         output
     }
 
-    fn ask(&mut self, patience: Patience) {
-        let mut request = Request::new(Location::caller(), patience);
+    fn ask(&mut self, wait: Wait) {
+        let mut request = Request::new(Location::caller(), wait);
         let reply = self.replies;
-        let progress = self.run(|state| state.request(&mut request, || reply));
+        let progress = self.run(|state| state.handle_request(&mut request, || reply));
         self.follow(progress, request);
     }
 
     fn ask_many(&mut self, count: usize) {
-        (0..count).for_each(|_| self.ask(Patience::Default));
+        (0..count).for_each(|_| self.ask(Wait::Default));
     }
 
     fn follow(&mut self, progress: Progress<usize>, request: Request) {
@@ -97,10 +100,10 @@ impl World {
             }
             Progress::Failed(error) => self.errors.push(error),
             Progress::Lent(entry) => {
-                assert!(self.now < entry.expires, "lent past its lifetime");
-                assert_eq!(entry.era, self.state.era, "lent under suspicion");
-                assert_eq!(self.state.slots[entry.slot].retired, None);
-                entry.card.sign(request.caller, self.now);
+                assert!(self.now < entry.freshness.expires(), "lent past its lifetime");
+                assert_eq!(entry.freshness.epoch(), self.state.epoch, "lent under suspicion");
+                assert_eq!(self.state.slots[entry.slot].retired(), None);
+                entry.holder.set(request.caller, self.now);
                 self.leases.push(entry);
             }
         }
@@ -110,44 +113,56 @@ impl World {
         while let Some(index) =
             self.waiters.iter().position(|(reply, _)| self.answers.contains_key(reply))
         {
-            let (reply, request) = self.waiters.remove(index);
-            match self.answers.remove(&reply).unwrap() {
-                Ok(entry)
-                    if entry.era != self.state.era || request.finds_lapsed(&entry, self.now) =>
-                {
-                    self.turn_down(entry, Verdict::Keep, request);
-                }
-                answer => {
-                    self.follow(answer.map_or_else(Progress::Failed, Progress::Lent), request)
-                }
+            self.poll_waiter(index);
+        }
+    }
+
+    fn poll_waiter(&mut self, index: usize) {
+        let (reply, mut request) = self.waiters.remove(index);
+        match self.answers.remove(&reply).unwrap() {
+            Ok(entry) if request.accepts(&entry, self.state.epoch, self.now) => {
+                self.follow(Progress::Lent(entry), request);
+            }
+            Ok(entry) => self.turn_down(entry, Verdict::Keep, request),
+            Err(error) => {
+                let reply = self.replies;
+                let is_back =
+                    self.run(|state| state.handle_error_seen(&error, &mut request, || reply));
+                self.follow(
+                    if is_back { Progress::Queued } else { Progress::Failed(error) },
+                    request,
+                );
             }
         }
     }
 
     fn turn_down(&mut self, entry: Box<Entry<usize>>, verdict: Verdict, mut request: Request) {
         let reply = self.replies;
-        let progress = self.run(|state| state.turn_down(entry, verdict, &mut request, || reply));
+        let progress =
+            self.run(|state| state.handle_turn_down(entry, verdict, &mut request, || reply));
         self.follow(progress, request);
     }
 
     fn cancel(&mut self, index: usize) {
         let (reply, request) = self.waiters.remove(index);
         let (unused, answer) =
-            (self.run(|state| state.give_up(&request)), self.answers.remove(&reply));
+            (self.run(|state| state.handle_give_up(&request)), self.answers.remove(&reply));
         assert_eq!(unused, answer.is_none().then_some(reply));
         if let Some(Ok(entry)) = answer {
-            self.run(|state| state.take_back(entry, Verdict::Keep));
+            self.run(|state| state.handle_return(entry, Verdict::Keep));
         }
     }
 
     fn give_back(&mut self, index: usize, verdict: Verdict) {
         let mut entry = self.leases.remove(index);
-        (entry.last_used, entry.is_new) = (self.now, false);
-        entry.card.clear();
-        match self.run(|state| (verdict == Verdict::Keep).then(|| state.heir_of(&entry)).flatten())
-        {
-            Some(heir) => _ = self.answers.insert(heir, Ok(entry)),
-            None => self.run(|state| state.take_back(entry, verdict)),
+        entry.last_used = self.now;
+        entry.holder.count_lease();
+        entry.holder.clear();
+        match self.run(|state| {
+            (verdict == Verdict::Keep).then(|| state.poll_next_holder(&entry)).flatten()
+        }) {
+            Some(next) => _ = self.answers.insert(next, Ok(entry)),
+            None => self.run(|state| state.handle_return(entry, verdict)),
         }
     }
 
@@ -159,22 +174,24 @@ impl World {
 
     /// Ends a job. `failure` is whether it fails, and if so whether for good.
     fn finish(&mut self, index: usize, failure: Option<bool>) {
-        let cause: Cause = Arc::new(Unfinished::Dropped);
-        let outcome = failure.map_or(Ok(()), |_| Err(cause.clone()));
+        let cause: Cause = Arc::new(CallFailure::Dropped);
+        let outcome = failure.map_or(Ok(Condition::Clean), |_| Err(cause.clone()));
         match (self.jobs.remove(index).unwrap(), failure) {
             (Job::Create { slot }, None) => {
                 let item = self.made;
                 self.made += 1;
-                self.run(|state| state.created(slot, item, Origin::default()));
+                self.run(|state| state.handle_created(slot, item, MadeOn::LastingRuntime));
             }
-            (Job::Create { slot }, Some(permanent)) => {
-                self.run(|state| state.create_failed(slot, Failure { cause, permanent }));
+            (Job::Create { slot }, Some(is_permanent)) => {
+                self.run(|state| {
+                    state.handle_create_failed(slot, CreateFailure { cause, is_permanent })
+                });
             }
-            (Job::Ping(entry), _) => self.run(|state| state.pinged(entry, outcome)),
+            (Job::Ping(entry), _) => self.run(|state| state.handle_pinged(entry, outcome)),
             (Job::Reset(entry), _) => {
-                self.run(|state| state.was_reset(entry, outcome.map(|()| crate::Condition::Clean)));
+                self.run(|state| state.handle_reset(entry, outcome));
             }
-            (Job::Close(entry, _), _) => self.run(|state| state.was_closed(entry.slot)),
+            (Job::Close(entry, _), _) => self.run(|state| state.handle_closed(entry.slot)),
         }
     }
 
@@ -193,7 +210,7 @@ impl World {
         while self.alarm <= end {
             self.now = self.now.max(self.alarm);
             self.ticks += 1;
-            self.alarm = self.run(State::tick);
+            self.alarm = self.run(State::handle_timer);
             assert!(self.alarm > self.now || self.state.slots.len() == 0, "the timer would spin");
             after_tick(self);
         }
@@ -223,6 +240,6 @@ impl World {
     }
 
     fn leased_items(&self) -> Vec<usize> {
-        self.leases.iter().map(|entry| entry.item).collect()
+        self.leases.iter().map(|entry| entry.contents).collect()
     }
 }

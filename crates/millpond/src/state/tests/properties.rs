@@ -3,7 +3,6 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::Condition;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -64,12 +63,12 @@ fn play(
 fn apply(world: &mut World, step: &Step) {
     let pick = |index: &Index, len: usize| (len > 0).then(|| index.index(len));
     match step {
-        Step::Ask(own) => world.ask(own.map_or(Patience::Default, |own| Patience::Within(ms(own)))),
-        Step::Try => world.ask(Patience::UnlessAllLeased),
+        Step::Ask(own) => world.ask(own.map_or(Wait::Default, |own| Wait::Within(ms(own)))),
+        Step::Try => world.ask(Wait::UnlessAllLeased),
         Step::Poll => world.poll_waiters(),
         Step::Pass(span) => world.pass(ms(*span), |_| {}),
-        Step::Resize(max) => world.run(|state| state.resize(*max)).unwrap(),
-        Step::Invalidate => world.run(State::invalidate),
+        Step::Resize(max) => world.run(|state| state.handle_resize(*max)).unwrap(),
+        Step::Invalidate => world.run(State::handle_invalidate),
         Step::Cancel(index) => {
             let Some(index) = pick(index, world.waiters.len()) else { return };
             world.cancel(index);
@@ -81,16 +80,12 @@ fn apply(world: &mut World, step: &Step) {
         Step::TurnDown(index) => {
             let Some(index) = pick(index, world.leases.len()) else { return };
             let entry = world.leases.remove(index);
-            world.turn_down(
-                entry,
-                Verdict::Reset,
-                Request::new(Location::caller(), Patience::Default),
-            );
+            world.turn_down(entry, Verdict::Reset, Request::new(Location::caller(), Wait::Default));
         }
         Step::Detach(index) => {
             let Some(index) = pick(index, world.leases.len()) else { return };
             let slot = world.leases.remove(index).slot;
-            world.run(|state| state.detach(slot));
+            world.run(|state| state.handle_detached(slot));
         }
         Step::Finish(index, failure) => {
             let Some(index) = pick(index, world.jobs.len()) else { return };
@@ -113,11 +108,11 @@ fn check(world: &mut World, size_before: usize) {
     assert!(stats.size <= stats.max_size.max(size_before), "grew past the bound");
     assert!(stats.creating <= world.state.settings.max_concurrent_creates);
     assert!(world.state.idle.iter().is_sorted_by_key(|entry| entry.last_used));
-    assert!(world.state.queue.iter().is_sorted_by_key(|waiter| waiter.rank), "unfair order");
+    assert!(world.state.queue.iter().is_sorted_by_key(|waiter| waiter.ticket), "unfair order");
     for waiter in world.state.queue.iter() {
         assert!(world.alarm <= waiter.deadline, "nothing will time this waiter out");
     }
-    if stats.waiting > 0 && world.state.outage.is_none() {
+    if stats.waiting > 0 && !world.state.backoff.is_failing() && !world.state.overload.is_paused() {
         assert!(
             stats.size >= stats.max_size || !world.jobs.is_empty(),
             "a waiter beside a free slot"
@@ -141,6 +136,8 @@ proptest! {
         }
         world.give_all_back();
         world.settle(None);
+        // An outage may refuse callers until the next try.
+        world.rest(SECOND);
         let max = world.stats().max_size;
         world.ask_many(max + 1);
         world.settle(None);
@@ -151,6 +148,7 @@ proptest! {
     #[test]
     fn any_history_comes_to_rest_at_min_size(settings in world(), steps in prop::collection::vec(step(), 0..120)) {
         let mut world = play((settings.0, settings.1, settings.2, u64::MAX, settings.4), &steps);
+        world.poll_waiters();
         world.stall(ms(6000));
         world.settle(None);
         world.give_all_back();
@@ -162,7 +160,7 @@ proptest! {
     #[test]
     fn any_history_drains_closing_each_item_once(settings in world(), steps in prop::collection::vec(step(), 0..120)) {
         let mut world = play(settings, &steps);
-        world.run(State::close);
+        world.run(State::handle_close);
         world.give_all_back();
         world.settle(None);
         let stats = world.stats();

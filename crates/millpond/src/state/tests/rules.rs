@@ -1,11 +1,10 @@
 use super::*;
-use crate::ErrorKind;
 
 #[test]
 fn waiter_times_out_no_earlier_than_asked_and_soon_after() {
     let mut world = World::new(|settings| settings.max_size = 1);
     world.ask_many(2);
-    world.ask(Patience::Within(SECOND));
+    world.ask(Wait::Within(SECOND));
     world.settle(None);
     world.stall(SECOND);
     assert!(world.errors.is_empty());
@@ -27,20 +26,6 @@ fn use_does_not_renew_the_ping_window() {
     world.rest(ms(20));
     world.ask_many(1);
     assert!(matches!(world.jobs[0], Job::Ping(_)));
-}
-
-#[test]
-fn item_that_outlasts_its_window_with_an_unpolled_waiter_is_pinged() {
-    let mut world = World::new(|_| {});
-    world.ask_many(1);
-    world.finish(0, None);
-    world.pass(SECOND, |_| {});
-    world.poll_waiters();
-    assert!(matches!(world.jobs[0], Job::Ping(_)));
-    world.finish(0, None);
-    world.pass(ms(499), |_| {});
-    world.poll_waiters();
-    assert_eq!(world.leased_items(), [0], "or a slow executor would starve");
 }
 
 #[test]
@@ -109,9 +94,9 @@ fn backoff_is_short_at_first_and_a_second_at_most() {
 }
 
 #[test]
-fn lasting_outage_fails_callers_at_the_next_verdict_unless_they_chose_a_timeout() {
+fn lasting_outage_fails_callers_unless_they_chose_a_timeout() {
     let mut world = World::new(|_| {});
-    world.ask(Patience::Within(60 * SECOND));
+    world.ask(Wait::Within(60 * SECOND));
     world.settle(Some(false));
     world.pass(3 * SECOND, |world| world.settle(Some(false)));
     world.ask_many(1);
@@ -125,7 +110,7 @@ fn lasting_outage_fails_callers_at_the_next_verdict_unless_they_chose_a_timeout(
 #[test]
 fn failure_long_after_the_last_has_not_lasted() {
     let mut world = World::new(|_| {});
-    world.ask(Patience::Within(ms(10)));
+    world.ask(Wait::Within(ms(10)));
     world.settle(Some(false));
     world.rest(60 * SECOND);
     assert_eq!(world.made, 0, "creates stop when nothing needs them");
@@ -155,7 +140,7 @@ fn old_backend_error_is_not_blamed_for_a_new_timeout() {
     for expect_cause in [true, false] {
         world.ask_many(1);
         world.rest(60 * SECOND);
-        assert_eq!(world.errors.pop().unwrap().scene.cause.is_some(), expect_cause);
+        assert_eq!(world.errors.pop().unwrap().snapshot.cause.is_some(), expect_cause);
     }
 }
 
@@ -176,7 +161,7 @@ fn light_load_lets_all_but_one_item_idle_out() {
 fn ageing_item_gets_its_successor_before_it_expires() {
     let mut world = World::new(|settings| settings.min_size = 1);
     world.settle(None);
-    let expires = world.state.idle[0].expires - world.now;
+    let expires = world.state.idle.most_recent().unwrap().freshness.expires() - world.now;
     assert!((27 * 60 * SECOND..30 * 60 * SECOND).contains(&expires));
     world.rest(expires - 6 * SECOND);
     assert_eq!(world.made, 1);
@@ -227,7 +212,7 @@ fn holder_is_asked_for_its_item_only_when_nothing_else_will_do() {
     assert!(is_wanted(&world));
     world.stall(4 * SECOND);
     assert!(!is_wanted(&world));
-    world.run(State::invalidate);
+    world.run(State::handle_invalidate);
     assert!(is_wanted(&world));
 }
 
@@ -251,24 +236,12 @@ fn order_and_deadlines_survive_mass_cancellation() {
 }
 
 #[test]
-fn waiter_that_was_served_in_time_and_polled_late_does_not_time_out() {
-    let mut world = World::new(|_| {});
-    world.ask_many(1);
-    world.finish(0, None);
-    world.pass(4 * SECOND, |_| {});
-    world.poll_waiters();
-    world.stall(ms(30));
-    world.settle(None);
-    assert_eq!((world.leased_items(), world.errors.len()), (vec![0], 0));
-}
-
-#[test]
 fn items_that_die_before_their_first_use_count_as_failed_creates() {
     let mut world = World::new(|_| {});
     let hang_up = |world: &mut World| {
         world.settle(None);
         if let Some(entry) = world.leases.pop() {
-            let request = Request::new(Location::caller(), Patience::Within(60 * SECOND));
+            let request = Request::new(Location::caller(), Wait::Within(60 * SECOND));
             world.turn_down(entry, Verdict::Close(CloseReason::Broken), request);
         }
         world.settle(None);
@@ -278,21 +251,6 @@ fn items_that_die_before_their_first_use_count_as_failed_creates() {
     world.pass(3 * SECOND, hang_up);
     assert!((6..12).contains(&world.made), "{}", world.made);
     assert_eq!(world.state.obstacle(), ErrorKind::BackendFailing);
-}
-
-#[test]
-fn ping_that_soils_its_item_costs_one_reset_and_no_second_ping() {
-    let mut world = World::with_idle(1, |settings| settings.ping_window = Duration::ZERO);
-    world.ask_many(1);
-    world.settle(None);
-    let soiled = world.leases.pop().unwrap();
-    world.turn_down(soiled, Verdict::Reset, Request::new(Location::caller(), Patience::Default));
-    world.finish(0, None);
-    world.poll_waiters();
-    assert_eq!(world.leased_items(), [0]);
-    world.give_all_back();
-    world.ask_many(1);
-    assert!(matches!(world.jobs[0], Job::Ping(_)));
 }
 
 #[test]
@@ -306,7 +264,7 @@ fn quick_pings_do_not_each_wake_the_timer() {
         if world.alarm != set_for {
             // The timer wakes to read its new deadline, and by then the ping is over.
             world.ticks += 1;
-            world.alarm = world.run(State::tick);
+            world.alarm = world.run(State::handle_timer);
         }
     }
     assert_eq!(world.ticks, 1);
@@ -326,4 +284,53 @@ fn pool_grows_when_waits_behind_resets_add_up_and_not_when_they_are_rare() {
         }
         assert_eq!(world.stats().size, size);
     }
+}
+
+#[test]
+fn callers_fail_at_once_after_outage_timeout_and_the_pool_keeps_probing() {
+    let mut world = World::new(|settings| settings.outage_timeout = Some(ms(200)));
+    world.ask_many(1);
+    world.settle(Some(false));
+    world.pass(ms(199), |world| world.settle(Some(false)));
+    assert!(world.errors.is_empty());
+    world.pass(ms(300), |world| world.settle(Some(false)));
+    assert_eq!(world.errors.len(), 1);
+
+    let mut queued = 0;
+    for _ in 0..1000 {
+        world.ask_many(1);
+        queued += world.waiters.len();
+        world.settle(Some(false));
+        world.pass(ms(10), |world| world.settle(Some(false)));
+    }
+    assert!(queued <= 1 && world.errors.len() == 1001, "{queued} had to wait");
+    assert!((10..25).contains(&world.stats().failed_creates));
+    world.ask_many(1);
+    world.rest(SECOND);
+    assert_eq!(world.stats().idle, 1, "the refused caller left no waiter to cause this");
+}
+
+#[test]
+fn stale_outage_fails_nobody() {
+    for quiet in [ms(1001), 60 * SECOND] {
+        let mut world = World::new(|settings| settings.outage_timeout = Some(Duration::ZERO));
+        world.ask_many(1);
+        world.settle(Some(false));
+        world.rest(quiet);
+        world.ask_many(2);
+        world.settle(None);
+        assert_eq!((world.errors.len(), world.leases.len()), (1, 2));
+    }
+}
+
+#[test]
+fn probe_that_hangs_does_not_hide_a_recovery() {
+    let mut world = World::new(|settings| settings.outage_timeout = Some(Duration::ZERO));
+    world.ask_many(1);
+    world.settle(Some(false));
+    world.ask_many(1);
+    world.stall(ms(1050));
+    world.finish(1, None);
+    world.ask_many(1);
+    assert_eq!((world.errors.len(), world.leases.len()), (2, 1));
 }
