@@ -46,6 +46,7 @@ pub const GROUPS: &[&str] = &[
      SELECT @v := 3
      SELECT n INTO @v FROM t ORDER BY id LIMIT 1
      SELECT @v, @w
+     SELECT COALESCE(@v, 1), COERCIBILITY(@v), @w = 1
      SELECT @v + 1, CHARSET(@v)
      SELECT bump()
      SELECT n FROM bumper
@@ -64,16 +65,17 @@ pub const GROUPS: &[&str] = &[
      SET NAMES latin1
      SET div_precision_increment = 1
      SET sql_select_limit = 1
+     SET @@time_zone = '+02:00', foreign_key_checks = 0, @v = 1
+     SET max_execution_time = 9000
      SET SESSION group_concat_max_len = 4, lc_time_names = 'de_DE'
      SELECT \"n\", 1 || 0, LENGTH('a\\\\b') FROM t ORDER BY id
      SELECT HEX('é'), CHARSET('a'), COLLATION(?), 1 / 3
      SELECT FROM_UNIXTIME(0), MONTHNAME('2000-03-01'), GROUP_CONCAT(n ORDER BY id) FROM t
-     SELECT @@time_zone, @@sql_mode, @@autocommit",
+     SELECT @@time_zone, @@sql_mode, @@autocommit, @@foreign_key_checks, @@sql_select_limit",
     "SELECT SQL_CALC_FOUND_ROWS n FROM t ORDER BY id LIMIT 2
      SELECT n FROM t ORDER BY id
      SELECT 1 FROM t WHERE FALSE
-     SET @n = FOUND_ROWS()
-     SELECT @n
+     SET @n = FOUND_ROWS(); SELECT @n
      SELECT FOUND_ROWS()
      SELECT ROW_COUNT()
      CALL counts()

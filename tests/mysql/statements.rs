@@ -43,6 +43,22 @@ async fn cache_causes_no_error_under_the_servers_limit_on_statements() {
 }
 
 #[tokio::test]
+async fn variables_are_put_back_in_one_round_trip_and_the_cache_survives() {
+    let (db, proxy) = (Database::new().await, Proxy::to(SERVER.port()));
+    let pool = pool_of(1, at(proxy.url(&db.url)).setup("SET time_zone = '+01:00'"));
+    let read = async || pool.exec_first("SELECT @v IS NULL, @@time_zone", ()).await.unwrap();
+    let new: Option<(bool, String)> = read().await;
+    for sql in ["SET @v = 1", "SET SESSION time_zone = '+09:00'", "SELECT @v := 2"] {
+        let mut lease = pool.acquire().await.unwrap();
+        lease.query_drop("SELECT 1").await.unwrap();
+        let before = proxy.round_trips();
+        lease.query_drop(sql).await.unwrap();
+        drop(lease);
+        assert_eq!((read().await, proxy.round_trips() - before), (new.clone(), 3), "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn small_cache_closes_what_it_drops() {
     let db = Database::new().await;
     for size in [0, 2] {

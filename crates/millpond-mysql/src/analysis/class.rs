@@ -57,6 +57,9 @@ bitflags::bitflags! {
         const TAKES_LOCK = 1 << 17;
         const RELEASES_LOCK = 1 << 18;
 
+        /// It sets variables that can be put back by name, with no reset.
+        const ASSIGNS = 1 << 19;
+
         const UNREADABLE = Self::DIRTY.bits() | Self::OPAQUE.bits();
         const UNCLEAR = Self::UNREADABLE.bits()
             | Self::CHANGES_MEANING.bits()
@@ -67,7 +70,8 @@ bitflags::bitflags! {
 impl Traits {
     /// What a view or a trigger with these traits adds to a statement that uses it.
     pub(crate) fn as_stored(self) -> Self {
-        let only_for_callers = Self::SETS_ID | Self::READS_FOUND_ROWS | Self::READS_ROW_COUNT;
+        let only_for_callers =
+            Self::ASSIGNS | Self::SETS_ID | Self::READS_FOUND_ROWS | Self::READS_ROW_COUNT;
         let dirt = if self.intersects(only_for_callers) { Self::DIRTY } else { Self::empty() };
         dirt | (self & (Self::DIRTY | Self::NOT_ATOMIC))
     }
@@ -90,7 +94,7 @@ impl Class {
 
     /// Whether running it twice is the same as running it once.
     pub(crate) fn is_repeatable(self) -> bool {
-        self.kind == Kind::Read && !self.has(Traits::DIRTY)
+        self.kind == Kind::Read && !self.has(Traits::DIRTY | Traits::ASSIGNS)
     }
 
     /// Whether stopping it midway leaves nothing half done.

@@ -10,6 +10,7 @@ mod scanner;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::iter::Peekable;
 
@@ -18,6 +19,7 @@ pub(crate) use dialect::Dialect;
 use lexer::{Lexer, Token};
 use scanner::Scanner;
 pub(crate) use stored::classify_trigger;
+pub(crate) use variables::variables;
 
 /// What is known of the names in a statement.
 pub(crate) trait Schema {
@@ -118,7 +120,7 @@ pub fn check_analysis(text: &[u8]) {
 
         // Nothing that comes first can hide what follows on a line of its own.
         for dirt in [&b"\n, @a := 1"[..], b"\n; SET NAMES latin1", b"\n + f(1)", b"\n, (TABLE v)"] {
-            assert!(class(&[b"SELECT 1, ", text, dirt]).has(Traits::DIRTY));
+            assert!(class(&[b"SELECT 1, ", text, dirt]).has(Traits::DIRTY | Traits::ASSIGNS));
         }
         classify_trigger(text, dialect, &Sample);
 

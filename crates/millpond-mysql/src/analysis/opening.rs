@@ -92,6 +92,7 @@ fn set(second: Option<Token<'_>>, third: Option<Token<'_>>) -> (Kind, Traits) {
         b"RESOURCE" if third.is_some_and(|word| word.is("GROUP")) => {
             (Kind::SetsState, STATE | Traits::LASTING)
         }
-        _ => (Kind::SetsState, STATE),
+        // The scanner judges each of its targets.
+        _ => (Kind::SetsState, Traits::ASSIGNS),
     }
 }

@@ -3,7 +3,7 @@
 //! It errs towards taking a word for a table, since one that is not known is only dirty.
 
 use super::lexer::{Token, Upper};
-use super::{Class, Dialect, Kind, Schema, Tokens, Traits, builtins};
+use super::{Class, Dialect, Kind, Schema, Tokens, Traits, builtins, variables};
 
 const DEEPEST: usize = 64;
 const MOST_CTES: usize = 64;
@@ -62,6 +62,14 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
             (self.earlier, self.last) = (self.last, Token::Close);
             return;
         }
+        let starts_target = self.earlier == Token::Semicolon || self.last == Token::Comma;
+        if starts_target
+            && self.depth == 0
+            && self.first.bytes() == b"SET"
+            && self.last != Token::Semicolon
+        {
+            self.class.traits |= variables::assigning(token, rest);
+        }
         match token {
             Token::Word(_) if self.last != Token::Dot => self.word(token, rest),
             Token::Word(_) if token.is_any(&["NEXTVAL", "CURRVAL"]) => {
@@ -84,7 +92,7 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
             }
             Token::Close => self.depth = self.depth.saturating_sub(1),
             Token::Comma => self.expects_table = self.levels[self.depth].in_tables,
-            Token::Assign => self.class.traits |= Traits::DIRTY | Traits::CHANGES_MEANING,
+            Token::Assign => self.class.traits |= Traits::ASSIGNS,
             Token::Unclear => self.class.traits |= Traits::UNCLEAR,
             _ => {}
         }
@@ -186,9 +194,9 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
             b"RETURNING" if self.dialect.is_mariadb => level.in_tables = false,
 
             b"INTO" => {
-                *traits |= Traits::DIRTY | Traits::CHANGES_MEANING;
+                let sets = matches!(rest.peek(), Some(Token::Variable(_)));
+                *traits |= if sets { Traits::ASSIGNS } else { Traits::DIRTY };
                 if self.class.kind == Kind::Read {
-                    let sets = matches!(rest.peek(), Some(Token::Variable(_)));
                     self.class.kind = if sets { Kind::SetsState } else { Kind::Other };
                 }
             }

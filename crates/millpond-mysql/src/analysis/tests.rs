@@ -21,7 +21,7 @@ fn assert_all(kind: Kind, statements: &str) {
 }
 
 fn is_dirty(class: Class) -> bool {
-    class.has(Traits::DIRTY)
+    class.has(Traits::DIRTY | Traits::ASSIGNS)
 }
 
 #[test]
@@ -223,9 +223,36 @@ fn what_a_text_needs_and_commits_is_known() {
 }
 
 #[test]
+fn only_variables_that_are_fully_understood_are_put_back_by_name() {
+    let undo = |sql: &str| {
+        let names = variables(sql.as_bytes(), Dialect::new(true, "", "utf8mb4"));
+        names.filter(|_| !class(sql).has(Traits::DIRTY)).map(|names| names.len())
+    };
+    assert_eq!(
+        undo(
+            "SET @a = (1, 2) = (1, 2), SESSION time_zone = '+01:00', @@session.sql_select_limit := 1"
+        ),
+        Some(3)
+    );
+    assert_eq!(undo("SELECT time_zone, @b := 1 INTO @a, @c FROM t"), Some(3));
+    for sql in [
+        "SET @a = 1, sql_mode = ''",
+        "SET @'a b' = 1",
+        "SET @a = 1, @@global.time_zone = 1",
+        "SET NAMES latin1",
+        "SET @a = mine()",
+        "SET SESSION TRANSACTION READ ONLY",
+        "SET `time_zone` = 1",
+    ] {
+        assert_eq!(undo(sql), None, "{sql}");
+    }
+}
+
+#[test]
 fn session_settings_decide_where_quotes_end() {
     let is_dirty = |sql: &[u8], mode, charset| {
-        classify(sql, Dialect::new(false, mode, charset), &Sample).has(Traits::DIRTY)
+        classify(sql, Dialect::new(false, mode, charset), &Sample)
+            .has(Traits::DIRTY | Traits::ASSIGNS)
     };
     for (sql, mode, charset) in [
         (&br"SELECT '\', @a := 1 -- '"[..], "ANSI_QUOTES,NO_BACKSLASH_ESCAPES", "utf8mb4"),

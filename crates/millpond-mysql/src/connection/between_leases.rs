@@ -11,10 +11,10 @@ use mysql_async::prelude::Queryable;
 use super::exchange::{Request, Want, is_drained};
 use super::inspector::Action;
 use super::link::{Link, Loss, Purpose};
-use super::{Connection, Guard};
+use super::{Connection, Guard, Raw};
 use crate::analysis::Traits;
 use crate::error::other;
-use crate::session::{Ledger, Status};
+use crate::session::{Ledger, Status, unless_refused};
 use crate::{Error, Result};
 
 /// The limits on reading the catalogue: for the first connection, whose caller waits, and later.
@@ -182,7 +182,7 @@ impl Connection {
             return Ok(self.condition().max(Condition::Dirty));
         }
         let mut raw = self.link.take()?;
-        if self.ledger.is_dirty() {
+        if self.ledger.is_dirty() || !self.tidy(&mut raw).await? {
             let renewed =
                 self.baseline.renew(&mut raw, self.ledger.traits, &self.server.resets).await?;
             let Some(probe) = renewed else {
@@ -196,26 +196,35 @@ impl Connection {
             self.statements.clear();
             // A reset takes up the server's current defaults, as a new session would.
             (self.ledger, self.probe) = (Ledger::new(probe.autocommit), probe);
-        } else {
-            for statement in self.statements.take_those_to_close() {
-                raw.close(statement).await?;
-            }
-            if !self.ledger.is_clean() {
-                // A rollback warns of tables that it could not restore.
-                let may_warn = self.ledger.has_warnings || self.ledger.transaction.is_some();
-                let tidy = if may_warn { TIDY_AFTER_WARNINGS } else { TIDY };
-                let rollback = self.ledger.transaction.map(|_| self.baseline.ending(false));
-                let steps: Vec<_> = rollback.into_iter().chain([tidy]).collect();
-                for sql in self.baseline.batched(&steps) {
-                    raw.query_drop(sql).await?;
-                }
-                let is_used = self.ledger.is_used;
-                self.ledger = Ledger::new(self.probe.autocommit);
-                self.ledger.is_used = is_used;
-            }
         }
         (self.link, self.last_heard) = (Link::Ready(raw), Instant::now());
         Ok(self.condition())
+    }
+
+    /// Cleans in one round trip at most, and keeps the statement cache. False if it takes a reset.
+    async fn tidy(&mut self, raw: &mut Raw) -> Result<bool> {
+        let Some(putting_back) = self.baseline.putting_back(&self.ledger.undo) else {
+            return Ok(false);
+        };
+        for statement in self.statements.take_those_to_close() {
+            raw.close(statement).await?;
+        }
+        if self.ledger.is_clean() {
+            return Ok(true);
+        }
+        // A rollback warns of tables that it could not restore.
+        let may_warn = self.ledger.has_warnings || self.ledger.transaction.is_some();
+        let rollback = self.ledger.transaction.map(|_| self.baseline.ending(false));
+        let steps = rollback.into_iter().chain(putting_back.iter().map(String::as_str));
+        let steps: Vec<_> =
+            steps.chain([if may_warn { TIDY_AFTER_WARNINGS } else { TIDY }]).collect();
+        for sql in self.baseline.batched(&steps) {
+            if unless_refused(raw.query_drop(sql).await)?.is_none() {
+                return Ok(false);
+            }
+        }
+        self.ledger.note_tidied(self.probe.autocommit);
+        Ok(true)
     }
 
     pub(crate) async fn quit(mut self) {

@@ -1,6 +1,5 @@
 //! A borrower's call, from its text to its last row.
 
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
@@ -15,7 +14,7 @@ use super::link::{Link, Loss, Purpose};
 use super::{Connection, Cursor, Raw};
 use crate::analysis::{self, Class, Kind, Traits};
 use crate::error::{other, server_code};
-use crate::session::Types;
+use crate::session::{Missing, Types};
 use crate::{Error, Result};
 
 /// The client cannot show that the server has closed an idle socket. After this long, a lease's
@@ -100,10 +99,14 @@ impl Connection {
         let statement = match &call.input {
             Input::Text => None,
             Input::Params(params) => {
-                Some(self.statement(call.sql, class, std::slice::from_ref(params)).await?)
+                Some(self.statement(call.sql, class, Some(std::slice::from_ref(params))).await?)
             }
-            Input::Batch(batch) => Some(self.statement(call.sql, class, batch).await?),
+            Input::Batch(batch) => Some(self.statement(call.sql, class, Some(batch)).await?),
         };
+
+        if class.has(Traits::ASSIGNS) {
+            self.ledger.note_variables(analysis::variables(call.sql, self.probe.dialect));
+        }
 
         let input = if may_repeat {
             call.input.clone()
@@ -136,37 +139,38 @@ impl Connection {
             return self.classify(call.sql);
         }
         let version = self.known.version;
-        if let Some(prepared) = self.statements.get(call.sql).filter(|it| it.class.1 == version) {
-            return prepared.class.0;
+        if let Some(&mut (class, _)) = self.statements.class(call.sql).filter(|it| it.1 == version)
+        {
+            return class;
         }
         let class = self.classify(call.sql);
-        self.statements.get(call.sql).into_iter().for_each(|it| it.class = (class, version));
+        self.statements.class(call.sql).into_iter().for_each(|kept| *kept = (class, version));
         class
     }
 
-    /// A statement that behaves as if it were prepared now, for these parameters.
-    async fn statement(
+    /// A statement that behaves as if it were prepared now, for these parameters if they are known.
+    pub(super) async fn statement(
         &mut self,
         sql: &[u8],
         class: Class,
-        batch: &[Params],
+        batch: Option<&[Params]>,
     ) -> Result<mysql_async::Statement> {
-        let mut sql = Cow::Borrowed(sql);
+        let is_write = class.kind == Kind::Write;
         let types =
-            (!self.probe.dialect.is_mariadb).then(|| Types::of(batch, class.kind == Kind::Write));
-        if let Some(types) = types.as_ref().filter(|types| !self.statements.admits(&sql, types)) {
-            sql = types.label(&sql).into();
+            batch.filter(|_| !self.probe.dialect.is_mariadb).map(|it| Types::of(it, is_write));
+        // A statement keeps the types that its variables had when it was prepared. And the server
+        // refuses even to prepare a write in a read-only transaction.
+        let has_variables = self.ledger.traits.intersects(Traits::DIRTY | Traits::ASSIGNS);
+        let must_be_new = (has_variables && class.has(Traits::NAMES_VARIABLE))
+            || (is_write && self.ledger.is_read_only);
+        match self.statements.find(sql, types, must_be_new) {
+            Ok(statement) => Ok(statement),
+            Err(missing) => {
+                // A prepare can warn too, but the client drops the count.
+                self.ledger.has_warnings |= batch.is_none();
+                Box::pin(self.prepare(missing, class)).await
+            }
         }
-        // A statement keeps the types that its variables had when it was prepared.
-        if class.has(Traits::NAMES_VARIABLE) && self.ledger.is_dirty() {
-            self.statements.forget(&sql);
-        }
-        if let Some(prepared) = self.statements.get(&sql) {
-            return Ok(prepared.statement.clone());
-        }
-        let statement = Box::pin(self.prepare(&sql, class)).await?;
-        types.inspect(|types| _ = self.statements.admits(&sql, types));
-        Ok(statement)
     }
 
     async fn send(&mut self, request: Request, class: Class, want: Want) -> Result<Reply> {
@@ -261,23 +265,15 @@ impl Connection {
         }
     }
 
-    pub(super) async fn prepare(
-        &mut self,
-        sql: &[u8],
-        class: Class,
-    ) -> Result<mysql_async::Statement> {
+    async fn prepare(&mut self, missing: Missing, class: Class) -> Result<mysql_async::Statement> {
         let mut attempts = Attempts::default();
         loop {
             self.statements.trim();
-            let request = Request::Prepare(self.statements.text_to_prepare(sql));
-            self.start(request, Want::Nothing, Purpose::Prepare(sql.into(), class))?;
-            let Err(error) = self.wait().await.map_err(Error::before_sending)?.outcome else {
-                return Ok(self
-                    .statements
-                    .get(sql)
-                    .expect("it was just prepared")
-                    .statement
-                    .clone());
+            let request = Request::Prepare(missing.text.to_vec());
+            self.start(request, Want::Nothing, Purpose::Prepare(missing.clone(), class))?;
+            let reply = self.wait().await.map_err(Error::before_sending)?;
+            let Err(error) = reply.outcome else {
+                return Ok(reply.prepared.expect("it was just prepared"));
             };
             if server_code(&error) == Some(NO_ROOM) {
                 // The other connections give theirs up as they return, and idle ones by closing.
@@ -308,8 +304,7 @@ impl Connection {
     /// ```
     pub async fn raw(&mut self) -> Result<&mut Raw> {
         self.begin(Class::UNKNOWN).await?;
-        // The client would find these in its cache, whatever it has done to the session by then.
-        self.statements.forget_meanings();
+        self.statements.make_way_for_client();
         for statement in self.statements.take_those_to_close() {
             Queryable::close(&mut **self.unseen()?, statement).await?;
         }

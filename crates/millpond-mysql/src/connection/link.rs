@@ -1,7 +1,6 @@
 //! Starts an exchange, waits for it, and books what it did. Whoever waits for an exchange, the
 //! borrower or the pool, it is booked in the same way.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
@@ -15,7 +14,7 @@ use super::inspector::Action;
 use super::{Connection, Raw};
 use crate::analysis::{Class, Traits};
 use crate::error::{READ_ONLY_TRANSACTION, host_ability, is_lost, other, server_code};
-use crate::session::Status;
+use crate::session::{Missing, Status};
 use crate::{Error, Result};
 
 pub(super) enum Link {
@@ -30,7 +29,7 @@ pub(super) enum Purpose {
     Statement,
     /// More of its reply. A later call may take this over.
     Reading,
-    Prepare(Arc<[u8]>, Class),
+    Prepare(Missing, Class),
     Ping,
 }
 
@@ -146,7 +145,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn book(&mut self, mut raw: Raw, mut reply: Reply) -> Reply {
+    pub(super) fn book(&mut self, mut raw: Raw, reply: Reply) -> Reply {
         self.last_heard = Instant::now();
         let status = raw.last_ok_packet().filter(|_| reply.outcome.is_ok()).map(Status::of);
         let is_over = reply.outcome.is_err() || (status.is_some() && is_drained(&mut raw));
@@ -164,9 +163,9 @@ impl Connection {
                     self.record(cursor.class, status);
                 }
             }
-            Purpose::Prepare(sql, class) => match reply.prepared.take() {
+            Purpose::Prepare(missing, class) => match reply.prepared.clone() {
                 Some(statement) => {
-                    self.statements.insert(sql, statement, (class, self.known.version))
+                    self.statements.insert(missing, statement, (class, self.known.version))
                 }
                 None => self.record(Class::NONE, None),
             },
@@ -185,7 +184,7 @@ impl Connection {
             self.guard.note_end();
         }
         if class.has(Traits::CHANGES_MEANING) {
-            self.statements.forget_meanings();
+            self.statements.note_change();
         }
         if class.has(Traits::CHANGES_SCHEMA) {
             self.shared.catalogue.note_ddl();

@@ -246,28 +246,14 @@ impl Connection {
     pub async fn prep<Q: AsQuery>(&mut self, query: Q) -> Result<Statement> {
         let sql = query.as_query();
         self.begin(Class::NONE).await?;
-        // The server refuses to prepare a write in a read-only transaction.
-        if self.ledger.is_read_only {
-            self.statements.forget(&sql);
-        }
-        let prepared = match self.statements.get(&sql) {
-            Some(cached) => cached.statement.clone(),
-            None => {
-                // The server reports a prepare's warnings, but the client drops the count.
-                self.ledger.has_warnings = true;
-                self.prepare(&sql, self.classify(&sql)).await?
-            }
-        };
-        Ok(Statement { sql: self.statements.pin(&sql), prepared })
+        let prepared = self.statement(&sql, self.classify(&sql), None).await?;
+        Ok(Statement { sql: self.statements.hand_out(&sql, &prepared), prepared })
     }
 
     /// Frees a statement on the server before the cache would, along with the next call.
     pub async fn close(&mut self, statement: Statement) -> Result<()> {
         self.begin(Class::NONE).await?;
-        // Its handle may be from another session, so it is looked up by its text.
-        if let Some(current) = self.statements.get(&statement.sql).cloned() {
-            self.statements.close(current.statement);
-        }
+        self.statements.close_handle(&statement.sql);
         Ok(())
     }
 

@@ -9,9 +9,9 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Result, Row};
 
 use super::grants::Grants;
-use super::{Budget, ask, bytes, text, unless_refused};
+use super::{Budget, Known, ask, bytes, text, unless_refused};
 use crate::Error;
-use crate::analysis::{Dialect, Traits};
+use crate::analysis::{Dialect, Kind, Traits, classify, variables};
 use crate::config::Config;
 use crate::error::other;
 
@@ -31,6 +31,8 @@ pub(crate) struct Baseline {
     pub(crate) round_trip: Duration,
     /// The server runs this at login, but not after a reset.
     init_connect: Option<Vec<u8>>,
+    /// What puts back the variables of the set-up, if setting those is all that it does.
+    setup_undo: Option<Vec<String>>,
     config: Arc<Config>,
 }
 
@@ -124,7 +126,12 @@ impl Baseline {
             init_connect =
                 whole.first().and_then(|row| bytes(row, 0)).filter(|_| !is_spared).map(Vec::from);
         }
+        let is_seen = init_connect.is_none() && conn.opts().after_connect().is_none();
         Ok(Self {
+            setup_undo: probe
+                .as_ref()
+                .filter(|_| is_seen)
+                .and_then(|it| undoing(&config, it.dialect)),
             identity: Identity::read(identity, conn),
             ability,
             keeps_history: fact("profiling") == "ON"
@@ -214,6 +221,15 @@ impl Baseline {
         Ok((is_like_new && !probe.has_canary).then_some(probe))
     }
 
+    /// The statements that put these variables back, or `None` if that takes a reset.
+    pub(crate) fn putting_back(&self, undo: &[String]) -> Option<Vec<String>> {
+        if undo.is_empty() {
+            return Some(Vec::new());
+        }
+        let all = [undo, self.setup_undo.as_ref()?].concat().join(", ");
+        Some([format!("SET {all}")].into_iter().chain(self.config.setup.iter().cloned()).collect())
+    }
+
     /// Sets the session up after a reset that the borrower has made.
     pub(crate) async fn set_up_again(&self, conn: &mut Conn) -> Result<()> {
         if let Some(new) = &self.probe {
@@ -275,6 +291,19 @@ impl Identity {
         let (server, run) = (bytes(&row, 1)?.into(), bytes(&row, 2)?.into());
         (id as u32 == conn.id()).then_some(Self { id, server, run })
     }
+}
+
+fn undoing(config: &Config, dialect: Dialect) -> Option<Vec<String>> {
+    let undo = |sql: &String| {
+        let class = classify(sql.as_bytes(), dialect, &Known::default().schema(None, config));
+        // It is run again in one text with others, so it must not end in a comment or a semicolon.
+        let is_simple = class.kind == Kind::SetsState
+            && !class.has(Traits::DIRTY)
+            && !sql.contains([';', '#'])
+            && !sql.contains("--");
+        variables(sql.as_bytes(), dialect).filter(|_| is_simple)
+    };
+    Some(config.setup.iter().map(undo).collect::<Option<Vec<_>>>()?.concat())
 }
 
 async fn run_all(conn: &mut Conn, queries: &[String]) -> Result<()> {

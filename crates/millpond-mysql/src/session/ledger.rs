@@ -21,6 +21,10 @@ pub(crate) struct Ledger {
     pub(crate) is_read_only: bool,
     pub(crate) made_id: bool,
     pub(crate) has_warnings: bool,
+    /// The assignments that put back what statements with [`Traits::ASSIGNS`] have set.
+    pub(crate) undo: Vec<String>,
+    /// Every variable that has been put back since the last reset, and so still takes up memory.
+    undone: Vec<String>,
     /// Those of `READS_FOUND_ROWS` and `READS_ROW_COUNT` that would show an earlier borrower's.
     foreign_counts: Traits,
 }
@@ -58,6 +62,7 @@ impl Status {
     }
 }
 
+const MOST_VARIABLES: usize = 64;
 const COUNTS: Traits = Traits::READS_FOUND_ROWS.union(Traits::READS_ROW_COUNT);
 
 impl Ledger {
@@ -70,6 +75,11 @@ impl Ledger {
         self.note_call();
         self.is_used = true;
         self.traits |= class.traits;
+        // It may have named a variable that this server lacks.
+        self.traits.set(
+            Traits::DIRTY,
+            self.is_dirty() || (status.is_none() && class.kind == Kind::SetsState),
+        );
         self.has_warnings |= status.is_none_or(|status| status.warned);
         self.made_id |= class.has(Traits::SETS_ID)
             || (class.has(Traits::INSERTS) && status.is_none_or(|status| status.may_have_made_id));
@@ -92,6 +102,28 @@ impl Ledger {
         self.is_in_doubt = status.is_none();
         self.is_read_only = status.map_or(self.is_read_only, |status| status.is_read_only);
         self.autocommit = status.map_or(self.autocommit, |status| status.autocommit);
+    }
+
+    /// Notes what a statement is about to set, or that this is not known.
+    pub(crate) fn note_variables(&mut self, undo: Option<Vec<String>>) {
+        self.traits.set(Traits::DIRTY, self.is_dirty() || undo.is_none());
+        for assignment in undo.into_iter().flatten() {
+            if self.undone.len() >= MOST_VARIABLES {
+                return self.traits |= Traits::DIRTY;
+            }
+            for list in [&mut self.undo, &mut self.undone] {
+                list.extend((!list.contains(&assignment)).then(|| assignment.clone()));
+            }
+        }
+    }
+
+    /// Everything that takes no reset has been undone.
+    pub(crate) fn note_tidied(&mut self, autocommit: bool) {
+        *self = Self {
+            is_used: self.is_used,
+            undone: std::mem::take(&mut self.undone),
+            ..Self::new(autocommit)
+        };
     }
 
     /// Even a ping sets `ROW_COUNT()`.
@@ -137,6 +169,7 @@ impl Ledger {
 
     pub(crate) fn is_clean(&self) -> bool {
         !(self.is_dirty() || self.transaction.is_some() || self.made_id || self.has_warnings)
+            && self.undo.is_empty()
     }
 }
 

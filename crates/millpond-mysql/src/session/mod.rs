@@ -14,7 +14,7 @@ use mysql_async::{Conn, Error, Result, Row};
 pub(crate) use baseline::{Baseline, Identity, Probe, Resets};
 pub(crate) use catalogue::{Catalogue, Known, Turn};
 pub(crate) use ledger::{Ledger, Status};
-pub(crate) use statements::{Budget, Statements};
+pub(crate) use statements::{Budget, Missing, Statements};
 pub(crate) use types::Types;
 
 use crate::error::is_lost;

@@ -1,5 +1,11 @@
 //! One session's prepared statements. No I/O: those to be closed are handed out in a list.
+//!
+//! A statement keeps the meaning that it had when it was prepared, and the client's own cache goes
+//! by the text alone. So wherever a text could mean something else now, a comment in front of it
+//! makes it another text, both here and for the client.
 
+use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -10,8 +16,8 @@ use rustc_hash::FxBuildHasher;
 use super::Types;
 use crate::analysis::Class;
 
-/// The most statements that are kept for a borrower's handles after they have left the cache.
-const MOST_PINNED: usize = 64;
+/// The most handles of one lease that keep their own statement. Older ones go by their text.
+const MOST_HANDLES: usize = 64;
 
 /// How many statements all of a pool's sessions on one server may cache. The server's limit is
 /// for all of its clients together, so caches stay within half of it.
@@ -33,138 +39,192 @@ impl Budget {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Prepared {
-    pub(crate) statement: Statement,
+struct Prepared {
+    statement: Statement,
     /// Its class, under this version of the catalogue.
-    pub(crate) class: (Class, u64),
+    class: (Class, u64),
     /// The types that it has been run with, where the server remembers them.
     types: Option<Types>,
-    /// The last lease that got a handle to it from `prep`.
-    lease: Option<u64>,
+    /// It was prepared in a state that will not come back.
+    is_passing: bool,
+}
+
+/// What `prep` gave the borrower. It must go on meaning what it did, even after a `USE`.
+struct Handle {
+    /// The borrower's copy is known by its address.
+    text: Arc<[u8]>,
+    statement: Statement,
+    has_left_cache: bool,
+}
+
+/// A statement that is not in the cache.
+#[derive(Clone)]
+pub(crate) struct Missing {
+    pub(crate) text: Box<[u8]>,
+    types: Option<Types>,
+    is_passing: bool,
 }
 
 pub(crate) struct Statements {
-    cached: LruCache<Arc<[u8]>, Prepared, FxBuildHasher>,
+    cached: LruCache<Box<[u8]>, Prepared, FxBuildHasher>,
     capacity: usize,
-    /// Statements that have left the cache while the borrower has a handle. It must go on meaning
-    /// what it did, even after a `USE`. A handle is known by the address of its text.
-    pinned: Vec<(Arc<[u8]>, Prepared)>,
+    handles: Vec<Handle>,
     to_close: Vec<Statement>,
-    /// Counts the times, since the last reset, that statements may have changed their meaning.
+    /// Counts this lease's changes to what statements mean.
     changes: u64,
-    lease: u64,
+    has_passing: bool,
     is_in_use: bool,
     budget: Arc<Budget>,
 }
 
 impl Statements {
     pub(crate) fn new(capacity: usize, budget: Arc<Budget>) -> Self {
-        let (cached, pinned, to_close) =
-            (LruCache::unbounded_with_hasher(FxBuildHasher), Vec::new(), Vec::new());
-        Self { cached, capacity, pinned, to_close, changes: 0, lease: 0, is_in_use: false, budget }
+        let (handles, to_close, changes, has_passing, is_in_use) = Default::default();
+        let cached = LruCache::unbounded_with_hasher(FxBuildHasher);
+        Self { cached, capacity, handles, to_close, changes, has_passing, is_in_use, budget }
     }
 
     /// The size for the client's own cache, such that it never closes one of ours.
     pub(crate) fn client_capacity(capacity: usize) -> usize {
-        if capacity == 0 { 0 } else { capacity.saturating_add(2 * MOST_PINNED) }
+        if capacity == 0 { 0 } else { capacity.saturating_add(2 * MOST_HANDLES) }
     }
 
-    pub(crate) fn get(&mut self, sql: &[u8]) -> Option<&mut Prepared> {
-        match self.pinned.iter_mut().find(|(text, _)| std::ptr::eq(&**text, sql)) {
-            Some((_, pinned)) => Some(pinned),
-            None => self.cached.get_mut(sql),
+    /// Where the class of this text is kept, if it is cached.
+    pub(crate) fn class(&mut self, sql: &[u8]) -> Option<&mut (Class, u64)> {
+        Some(&mut self.cached.peek_mut(sql)?.class)
+    }
+
+    /// A statement that behaves as if `sql` were prepared now, for parameters of these types.
+    /// `must_be_new` rules out every cached one.
+    pub(crate) fn find(
+        &mut self,
+        sql: &[u8],
+        types: Option<Types>,
+        must_be_new: bool,
+    ) -> Result<Statement, Missing> {
+        if let Some(handle) = self.handles.iter().find(|handle| std::ptr::eq(&*handle.text, sql)) {
+            return Ok(handle.statement.clone());
         }
-    }
-
-    /// Notes that the statement is about to run with these types. False if it has run with others.
-    pub(crate) fn admits(&mut self, sql: &[u8], types: &Types) -> bool {
-        let is_pinned = self.pinned.iter().any(|(text, _)| std::ptr::eq(&**text, sql));
-        let Some(prepared) = self.cached.peek_mut(sql).filter(|_| !is_pinned) else { return true };
-        prepared.types.get_or_insert_with(|| types.clone()).absorb(types)
-    }
-
-    /// Has the next use of this text prepare it again.
-    pub(crate) fn forget(&mut self, sql: &[u8]) {
-        if let Some(prepared) = self.cached.peek(sql).filter(|it| it.lease != Some(self.lease)) {
-            self.close(prepared.statement.clone());
+        if must_be_new {
+            self.note_change();
         }
-    }
-
-    /// The text to send. The client's cache knows nothing of the session, so after a change it
-    /// is given a text that it has not seen.
-    pub(crate) fn text_to_prepare(&self, sql: &[u8]) -> Vec<u8> {
-        match self.changes {
-            0 => sql.to_vec(),
-            changes => [format!("/* {changes} */").as_bytes(), sql].concat(),
+        let mut text =
+            if self.changes > 0 { labelled(self.changes, sql) } else { Cow::Borrowed(sql) };
+        while let Some(prepared) = self.cached.get_mut(&*text) {
+            match &types {
+                Some(types)
+                    if !prepared.types.get_or_insert_with(|| types.clone()).absorb(types) =>
+                {
+                    text = labelled(FxBuildHasher.hash_one(types), &text);
+                }
+                _ => return Ok(prepared.statement.clone()),
+            }
         }
+        Err(Missing { text: text.into(), types, is_passing: self.changes > 0 })
     }
 
-    pub(crate) fn insert(&mut self, sql: Arc<[u8]>, statement: Statement, class: (Class, u64)) {
+    pub(crate) fn insert(&mut self, missing: Missing, statement: Statement, class: (Class, u64)) {
+        let Missing { text, types, is_passing } = missing;
         self.budget.held.fetch_add(1, Relaxed);
-        self.is_in_use = true;
-        self.cached.put(sql, Prepared { statement, class, types: None, lease: None });
+        (self.is_in_use, self.has_passing) = (true, self.has_passing || is_passing);
+        // The client may have found it in its own cache, where a handle has kept it.
+        self.handles
+            .iter_mut()
+            .filter(|it| it.statement.id() == statement.id())
+            .for_each(|it| it.has_left_cache = false);
+        self.cached.put(text, Prepared { statement, class, types, is_passing });
     }
 
-    /// Notes that the borrower gets a handle, and gives the text that the handle must keep.
-    pub(crate) fn pin(&mut self, sql: &[u8]) -> Arc<[u8]> {
-        let Some((text, prepared)) = self.cached.get_key_value_mut(sql) else { return sql.into() };
-        (prepared.lease, self.is_in_use) = (Some(self.lease), true);
-        text.clone()
+    /// Gives the text for a borrower's handle to this statement.
+    pub(crate) fn hand_out(&mut self, sql: &[u8], statement: &Statement) -> Arc<[u8]> {
+        self.is_in_use = true;
+        if let Some(same) =
+            self.handles.iter().find(|it| it.statement == *statement && *it.text == *sql)
+        {
+            return same.text.clone();
+        }
+        if self.handles.len() == MOST_HANDLES {
+            self.release(0);
+        }
+        let text = Arc::<[u8]>::from(sql);
+        self.handles.push(Handle {
+            text: text.clone(),
+            statement: statement.clone(),
+            has_left_cache: false,
+        });
+        text
+    }
+
+    /// Closes the statement behind a borrower's handle, if that is from this lease.
+    pub(crate) fn close_handle(&mut self, sql: &[u8]) {
+        if let Some(index) = self.handles.iter().position(|it| std::ptr::eq(&*it.text, sql)) {
+            let handle = self.handles.remove(index);
+            self.remove(handle.statement);
+        }
+    }
+
+    fn release(&mut self, index: usize) {
+        let handle = self.handles.remove(index);
+        if handle.has_left_cache {
+            self.remove(handle.statement);
+        }
+    }
+
+    /// Closes a statement, or has its last handle do so. Texts that differ only in the names of
+    /// their parameters share one.
+    fn remove(&mut self, statement: Statement) {
+        let texts = self.cached.iter().filter(|(_, it)| it.statement.id() == statement.id());
+        for text in texts.map(|(text, _)| text.clone()).collect::<Vec<_>>() {
+            self.cached.pop(&text);
+            self.budget.held.fetch_sub(1, Relaxed);
+        }
+        let handles = self.handles.iter_mut().filter(|it| it.statement.id() == statement.id());
+        if handles.map(|handle| handle.has_left_cache = true).count() == 0 {
+            self.to_close.push(statement);
+        }
+    }
+
+    fn remove_all(&mut self, chosen: impl Fn(&Prepared) -> bool) {
+        let doomed = self.cached.iter().filter(|(_, prepared)| chosen(prepared));
+        for text in doomed.map(|(text, _)| text.clone()).collect::<Vec<_>>() {
+            if let Some(prepared) = self.cached.peek(&text) {
+                self.remove(prepared.statement.clone());
+            }
+        }
     }
 
     /// Makes room, before a prepare and when a lease ends.
     pub(crate) fn trim(&mut self) {
         while (self.cached.len() > self.capacity
             || self.budget.held() > self.budget.allowed.load(Relaxed))
-            && self.evict()
-        {}
+            && let Some((_, oldest)) = self.cached.peek_lru()
+        {
+            self.remove(oldest.statement.clone());
+        }
     }
 
-    /// The next use of each text prepares it again.
-    pub(crate) fn forget_meanings(&mut self) {
-        self.changes += 1;
-        while self.evict() {}
+    /// For the rest of the lease, each text is prepared again.
+    pub(crate) fn note_change(&mut self) {
+        (self.changes, self.is_in_use) = (self.changes + 1, true);
+        self.remove_passing();
+    }
+
+    fn remove_passing(&mut self) {
+        if std::mem::take(&mut self.has_passing) {
+            self.remove_all(|prepared| prepared.is_passing);
+        }
+    }
+
+    /// The client's own code would find the statements in its cache, whatever it does to the session.
+    pub(crate) fn make_way_for_client(&mut self) {
+        self.note_change();
+        self.remove_all(|_| true);
     }
 
     /// The server is out of room, so the pool caches nothing until it next reads the server's count.
     pub(crate) fn give_way(&mut self) {
         self.budget.allowed.store(0, Relaxed);
         self.trim();
-        self.unpin();
-    }
-
-    fn evict(&mut self) -> bool {
-        let Some((text, prepared)) = self.cached.pop_lru() else { return false };
-        self.budget.held.fetch_sub(1, Relaxed);
-        if prepared.lease != Some(self.lease) {
-            self.close(prepared.statement);
-        } else {
-            self.pinned.push((text, prepared));
-            if self.pinned.len() > MOST_PINNED {
-                let (_, oldest) = self.pinned.remove(0);
-                self.close(oldest.statement);
-            }
-        }
-        true
-    }
-
-    /// Texts that differ only in the names of their parameters share one statement.
-    pub(crate) fn close(&mut self, statement: Statement) {
-        let is_same = |other: &Prepared| other.statement.id() == statement.id();
-        let twins = self.cached.iter().filter(|(_, other)| is_same(other));
-        for text in twins.map(|(text, _)| text.clone()).collect::<Vec<_>>() {
-            self.cached.pop(&text);
-            self.budget.held.fetch_sub(1, Relaxed);
-        }
-        self.pinned.retain(|(_, other)| !is_same(other));
-        self.to_close.push(statement);
-    }
-
-    fn unpin(&mut self) {
-        while let Some((_, prepared)) = self.pinned.pop() {
-            self.close(prepared.statement);
-        }
     }
 
     /// Whether this lease has prepared anything, even if it ran nothing.
@@ -173,8 +233,11 @@ impl Statements {
     }
 
     pub(crate) fn end_lease(&mut self) {
-        (self.lease, self.is_in_use) = (self.lease + 1, false);
-        self.unpin();
+        (self.changes, self.is_in_use) = (0, false);
+        while !self.handles.is_empty() {
+            self.release(self.handles.len() - 1);
+        }
+        self.remove_passing();
         self.trim();
     }
 
@@ -190,7 +253,7 @@ impl Statements {
     pub(crate) fn clear(&mut self) {
         self.budget.held.fetch_sub(self.cached.len(), Relaxed);
         self.cached.clear();
-        (self.pinned, self.to_close, self.changes) = Default::default();
+        self.to_close.clear();
     }
 }
 
@@ -198,4 +261,8 @@ impl Drop for Statements {
     fn drop(&mut self) {
         self.clear();
     }
+}
+
+fn labelled(label: u64, sql: &[u8]) -> Cow<'static, [u8]> {
+    [format!("/* millpond {label:x} */").as_bytes(), sql].concat().into()
 }

@@ -2,10 +2,7 @@
 //! way: after `2.5`, `SELECT ? + 1` gives a float for `'4'` too. So each mix of types gets a
 //! statement of its own.
 
-use std::hash::BuildHasher;
-
 use mysql_async::{Params, Value};
-use rustc_hash::FxBuildHasher;
 
 /// For each parameter, a bit for each type that it has had.
 #[derive(Clone, Hash)]
@@ -47,11 +44,6 @@ impl Types {
             self.bits.iter_mut().zip(&other.bits).for_each(|(own, other)| *own |= other);
         }
         agrees
-    }
-
-    /// The same statement under a text that stands for these types alone.
-    pub(crate) fn label(&self, sql: &[u8]) -> Vec<u8> {
-        [format!("/* {:x} */", FxBuildHasher.hash_one(self)).as_bytes(), sql].concat()
     }
 }
 
