@@ -52,6 +52,10 @@ pub const GROUPS: &[&str] = &[
      SELECT n FROM bumper
      SELECT n FROM peeker
      INSERT INTO audit VALUES (@v)",
+    "SET insert_id = 70
+     INSERT INTO t (n) VALUES (NULL)
+     SET timestamp = 1
+     SELECT YEAR(NOW()) > 1970",
     "USE other
      USE app
      USE nowhere
@@ -104,7 +108,6 @@ pub const GROUPS: &[&str] = &[
      REPLACE INTO t (n) VALUES (2)
      UPDATE t SET n = LAST_INSERT_ID(n + 20) WHERE id = 1
      SELECT LAST_INSERT_ID(9)
-     SET insert_id = 70
      SELECT LAST_INSERT_ID()
      SELECT @@last_insert_id
      INSERT INTO audit VALUES (LAST_INSERT_ID())",

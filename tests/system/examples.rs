@@ -14,12 +14,18 @@ fn service(name: &str, variables: &[String]) -> (Example, u16) {
 
 /// The body of a reply that must be a success.
 async fn get(port: u16, path: &str) -> String {
+    let (status, body) = request(port, &format!("GET {path}"), "").await;
+    assert_eq!(status, 200, "{body}");
+    body
+}
+
+async fn request(port: u16, line: &str, json: &str) -> (u16, String) {
     let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    let head = format!("Content-Type: application/json\r\nContent-Length: {}", json.len());
+    stream.write_all(format!("{line} HTTP/1.0\r\n{head}\r\n\r\n{json}").as_bytes()).await.unwrap();
     let mut reply = String::new();
     within(PATIENCE, stream.read_to_string(&mut reply)).await.expect("a request hangs").unwrap();
-    assert!(reply.starts_with("HTTP/1.0 200"), "{reply}");
-    reply.split_once("\r\n\r\n").unwrap().1.into()
+    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
 }
 
 #[test]
@@ -93,4 +99,36 @@ async fn redis_service_answers_a_crowd_on_at_most_50_clients() {
     assert!(info.get::<u32>("total_connections_received").unwrap() <= 50 + 1);
 
     Example::start("smol_redis", &url, "this is run 1");
+}
+
+#[tokio::test]
+async fn order_service_oversells_nothing_outlives_its_cache_and_stops_cleanly() {
+    let (mut mysql, mut redis) = (MySqlServer::start(), RedisServer::start());
+    let urls = [format!("MYSQL_URL={}", mysql.url()), format!("REDIS_URL={}", redis.url())];
+    let settings =
+        ["DB_MAX_SIZE=3".into(), "DB_OUTAGE_TIMEOUT=0".into(), "DB_ACQUIRE_TIMEOUT=30s".into()];
+    let (service, port) = service("orders", &[&urls[..], &settings].concat());
+    let order = |_| request(port, "POST /orders", r#"{"item": 1, "count": 7}"#);
+    let statuses: Vec<_> = join_all((0..20).map(order)).await.into_iter().map(|it| it.0).collect();
+    assert_eq!(
+        [201, 409].map(|status| statuses.iter().filter(|&&it| it == status).count()),
+        [14, 6]
+    );
+    assert_eq!(get(port, "/orders").await.lines().count(), 14);
+    assert_eq!(request(port, "GET /orders/99", "").await.0, 404);
+    assert!(get(port, "/health").await.contains("0 of 3 leased"));
+
+    let mut cache = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    let mut is_cached = || redis::cmd("EXISTS").arg("orders:1").query(&mut cache).unwrap();
+    eventually!(get(port, "/orders/1").await.contains(r#""count":7"#) && is_cached());
+    redis.kill();
+    assert!(get(port, "/orders/1").await.contains(r#""count":7"#));
+    mysql.kill();
+    assert_eq!(request(port, "GET /health", "").await.0, 503);
+    assert_eq!(request(port, "GET /orders", "").await.0, 503);
+    mysql.restart();
+    eventually!(request(port, "GET /health", "").await.0 == 200);
+
+    service.terminate();
+    eventually!(service.output().contains("stopped"));
 }

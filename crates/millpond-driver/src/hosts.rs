@@ -370,3 +370,55 @@ impl Drop for Placement {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+
+    use super::*;
+
+    fn connect(hosts: &Hosts, abilities: &[Ability]) -> Placement {
+        let open = async |host: usize| match abilities[host] {
+            Ability::Nothing => Err(()),
+            ability => Ok(((), ability)),
+        };
+        block_on(hosts.connect(open)).unwrap().1
+    }
+
+    #[test]
+    fn read_only_host_serves_until_a_primary_is_found() {
+        let hosts = Hosts::new(3, Role::Primary);
+        let mut makeshift = connect(&hosts, &[Ability::Nothing, Ability::Reads, Ability::Reads]);
+        makeshift.report(Ability::Reads);
+        assert_eq!((makeshift.host(), makeshift.advice()), (1, Advice::Stay));
+        let mut primary = connect(&hosts, &[Ability::Nothing, Ability::Reads, Ability::Writes]);
+        assert_eq!(
+            (primary.host(), primary.advice(), makeshift.advice()),
+            (2, Advice::Stay, Advice::Leave)
+        );
+    }
+
+    #[test]
+    fn host_that_looks_well_and_refuses_work_is_not_dialled_for_each_refusal() {
+        let hosts = Hosts::new(1, Role::Primary);
+        let (mut placement, mut connects) = (connect(&hosts, &[Ability::Writes]), 0);
+        let started = Instant::now();
+        for _ in 0..1000 {
+            placement.report(Ability::Reads);
+            if placement.advice() != Advice::Stay {
+                (placement, connects) = (connect(&hosts, &[Ability::Writes]), connects + 1);
+            }
+        }
+        assert!((1..=1 + started.elapsed().as_secs()).contains(&connects), "{connects}");
+    }
+
+    #[test]
+    fn replicas_take_turns_and_ignore_refused_writes() {
+        let hosts = Hosts::new(3, Role::Replica);
+        let abilities = [Ability::Reads, Ability::Nothing, Ability::Writes];
+        let mut placements = [(); 4].map(|()| connect(&hosts, &abilities));
+        placements[0].report(Ability::Reads);
+        assert_eq!(placements[0].advice(), Advice::Stay);
+        assert_eq!(placements.map(|placement| placement.host()), [0, 2, 0, 2]);
+    }
+}

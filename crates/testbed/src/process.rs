@@ -73,7 +73,7 @@ impl Folder {
 
 /// One of the workspace's examples, running. It is killed on drop.
 pub struct Example {
-    _process: Process,
+    process: Process,
     folder: Folder,
 }
 
@@ -86,9 +86,14 @@ impl Example {
         let (folder, arguments) =
             (Folder::new(), [variables, &[program.display().to_string()]].concat());
         Self {
-            _process: Process::start("env".as_ref(), &arguments, &folder.file("log"), ready),
+            process: Process::start("env".as_ref(), &arguments, &folder.file("log"), ready),
             folder,
         }
+    }
+
+    /// Asks it to stop, as a supervisor would.
+    pub fn terminate(&self) {
+        self.process.signal("TERM");
     }
 
     /// What it has printed.

@@ -221,7 +221,7 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
         self.class.traits |= match name {
             // A reset turns these off, but keeps the statements that they have recorded.
             b"PROFILING" | b"OPTIMIZER_TRACE" if is_set => Traits::LASTING,
-            b"INSERT_ID" | b"RAND_SEED1" | b"RAND_SEED2" if is_set => Traits::LASTING,
+            b"RAND_SEED1" | b"RAND_SEED2" if is_set => Traits::LASTING,
             b"AUTOCOMMIT" if is_set => Traits::COMMITS,
             _ if is_set => return,
             b"WARNING_COUNT" | b"ERROR_COUNT" | b"IDENTITY" | b"LAST_INSERT_ID" | b"LAST_GTID" => {
