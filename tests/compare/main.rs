@@ -21,6 +21,7 @@ trait Subject {
     fn variant(&self, rng: &mut Rng) -> Self::Variant;
 
     /// The steps that one script draws on. They are few, so that they repeat across its leases.
+    /// A step is often followed by the next in the list.
     fn vocabulary(&self, rng: &mut Rng) -> Vec<Self::Step>;
 
     /// Runs the script from the same data each time, and ends by reading all the data.
@@ -91,8 +92,12 @@ struct Tally {
 }
 
 fn generate<Step: Clone>(vocabulary: &[Step], rng: &mut Rng) -> Vec<Visit<Step>> {
-    let step = |rng: &mut Rng| vocabulary[rng.usize(..vocabulary.len())].clone();
-    let visit = |rng: &mut Rng| match rng.u8(..5) {
+    let mut index = 0;
+    let mut step = |rng: &mut Rng| {
+        index = if rng.u8(..3) == 0 { index + 1 } else { rng.usize(..vocabulary.len()) };
+        vocabulary[index % vocabulary.len()].clone()
+    };
+    let mut visit = |rng: &mut Rng| match rng.u8(..5) {
         0 => Visit::Handle(step(rng)),
         _ => Visit::Lease((0..rng.usize(1..6)).map(|_| step(rng)).collect()),
     };

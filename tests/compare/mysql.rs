@@ -159,8 +159,10 @@ impl Subject for Subjects {
         let groups = rng.choose_multiple(GROUPS.iter(), rng.clone().usize(1..4));
         let pool: Vec<_> = groups.iter().flat_map(|group| group.lines().map(str::trim)).collect();
         let values = [Value::from(2), 9.into(), "4".into(), "x".into(), 2.5.into(), Value::NULL];
-        let step = |rng: &mut Rng| {
-            let (sql, other) = (*rng.choice(&pool).unwrap(), *rng.choice(&pool).unwrap());
+        let mut line = 0;
+        let mut step = |rng: &mut Rng| {
+            line = if rng.bool() { line + 1 } else { rng.usize(..pool.len()) };
+            let (sql, other) = (pool[line % pool.len()], *rng.choice(&pool).unwrap());
             match rng.u8(..40) {
                 0 => Step::Deadlock,
                 1 | 2 => {

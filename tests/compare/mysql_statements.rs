@@ -77,9 +77,9 @@ pub const GROUPS: &[&str] = &[
      SELECT FROM_UNIXTIME(0), MONTHNAME('2000-03-01'), GROUP_CONCAT(n ORDER BY id) FROM t
      SELECT @@time_zone, @@sql_mode, @@autocommit, @@foreign_key_checks, @@sql_select_limit",
     "SELECT SQL_CALC_FOUND_ROWS n FROM t ORDER BY id LIMIT 2
+     SET @n = FOUND_ROWS(); SELECT @n
      SELECT n FROM t ORDER BY id
      SELECT 1 FROM t WHERE FALSE
-     SET @n = FOUND_ROWS(); SELECT @n
      SELECT FOUND_ROWS()
      SELECT ROW_COUNT()
      CALL counts()

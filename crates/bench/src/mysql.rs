@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::sync::LazyLock;
 
+use futures::StreamExt;
 use millpond_mysql::{MySql, MySqlPool};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, PoolConstraints, PoolOpts, TxOpts};
@@ -31,6 +32,25 @@ enum Work {
     Dirty,
     ManyRows,
     LargeStatement,
+    /// This many different prepared reads, and `other` in the place of one in `one_in`.
+    Mixed {
+        reads: usize,
+        other: &'static [&'static str],
+        one_in: u8,
+    },
+    Stream,
+}
+
+static READS: LazyLock<Vec<String>> =
+    LazyLock::new(|| (0..200).map(|n| format!("SELECT n AS n{n} FROM t WHERE id = ?")).collect());
+const HARMLESS: &[&str] =
+    &["SELECT @@read_only", "SHOW TABLES", "EXPLAIN SELECT n FROM t WHERE id = 1"];
+const SETS: &[&str] = &["SET @n = 7", "SET time_zone = '+01:00'"];
+/// Its table has a trigger that `clerk` may not read.
+const HIDDEN_WRITE: &[&str] = &["UPDATE audited SET n = n + 1 WHERE id = CONNECTION_ID() % 64"];
+
+fn instead(other: &'static [&'static str], one_in: u8) -> Option<&'static str> {
+    fastrand::choice(other).copied().filter(|_| fastrand::u8(..one_in) == 0)
 }
 
 /// The same source serves a lease and the client's own connection.
@@ -54,6 +74,17 @@ macro_rules! perform {
                 assert_eq!(conn.exec::<i64, _, _>(ALL, ()).await.unwrap().len() as u64, ROWS)
             }
             Work::LargeStatement => assert_eq!(conn.query_first(&*LARGE).await.unwrap(), Some(2)),
+            Work::Mixed { reads, other, one_in } => match instead(other, one_in) {
+                Some(sql) => conn.query_drop(sql).await.unwrap(),
+                None => {
+                    let sql = READS[fastrand::usize(..reads)].as_str();
+                    assert_eq!(conn.exec_first(sql, (id,)).await.unwrap(), Some(id * 2))
+                }
+            },
+            Work::Stream => {
+                let rows = conn.exec_stream::<i64, _, _>(ALL, ()).await.unwrap();
+                assert_eq!(rows.count().await as u64, ROWS)
+            }
         }
     }};
 }
@@ -76,6 +107,14 @@ async fn perform_with_sqlx(work: Work, conn: &mut sqlx::MySqlConnection) {
         }
         Work::Dirty => assert_eq!(scalar(DIRTY).fetch_one(conn).await.unwrap(), 7),
         Work::ManyRows => assert_eq!(scalar(ALL).fetch_all(conn).await.unwrap().len() as u64, ROWS),
+        Work::Mixed { reads, other, one_in } => match instead(other, one_in) {
+            Some(sql) => drop(sqlx::raw_sql(sql).execute(conn).await.unwrap()),
+            None => {
+                let read = scalar(READS[fastrand::usize(..reads)].as_str()).bind(id);
+                assert_eq!(read.fetch_one(conn).await.unwrap(), id * 2)
+            }
+        },
+        Work::Stream => assert_eq!(scalar(ALL).fetch(conn).count().await as u64, ROWS),
         Work::LargeStatement => {
             let row = sqlx::raw_sql(LARGE.as_str()).fetch_one(conn).await.unwrap();
             assert_eq!(sqlx::Row::get::<i64, _>(&row, 0), 2);
@@ -138,6 +177,9 @@ pub fn run(bench: &mut Bench) {
         let rows: Vec<_> = (0..ROWS).map(|id| format!("({id}, {}, 0)", id * 2)).collect();
         let script = format!(
             "CREATE TABLE log (id SERIAL, n BIGINT); CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT, hits INT);
+            CREATE TABLE audited (id INT PRIMARY KEY, n INT); INSERT INTO audited SELECT seq, 0 FROM seq_0_to_63;
+            CREATE TRIGGER audited BEFORE UPDATE ON audited FOR EACH ROW SET NEW.n = NEW.n % 1000;
+            CREATE USER clerk@localhost; GRANT SELECT, INSERT, UPDATE, DELETE ON app.* TO clerk@localhost;
             INSERT INTO t VALUES {}",
             rows.join(",")
         );
@@ -154,6 +196,28 @@ pub fn run(bench: &mut Bench) {
             pools((On::Tokio, tasks), Pings::AsByDefault, Work::Read)
         });
     }
+
+    bench.section("MySQL, mixed statements");
+    for (title, reads, other) in [
+        ("19 reads, with 5% `SELECT @@x`, `SHOW` or `EXPLAIN`", 19, HARMLESS),
+        ("19 reads, with 5% `SET`", 19, SETS),
+        ("200 reads", 200, &[]),
+    ] {
+        bench.row(title, Some(1.9), || {
+            pools((On::Tokio, 16), Pings::AsByDefault, Work::Mixed { reads, other, one_in: 20 })
+        });
+    }
+    // sqlx cleans nothing, and sits out where cleaning is the work.
+    bench.row("19 reads, with 10% writes behind a hidden trigger", Some(1.0), || {
+        let (url, work) = (
+            server.url().replace("root", "clerk"),
+            Work::Mixed { reads: 19, other: HIDDEN_WRITE, one_in: 10 },
+        );
+        field(&url, (On::Tokio, 16), Pings::AsByDefault, work).drain(..2).collect()
+    });
+    bench.row("every lease sets a variable", Some(0.95), || {
+        pools((On::Tokio, 16), Pings::AsByDefault, Work::Dirty).drain(..2).collect()
+    });
 
     bench.section("MySQL, like for like");
     for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
@@ -202,11 +266,9 @@ pub fn run(bench: &mut Bench) {
             });
             field
         });
-        for (name, work) in [
-            ("update", Work::Write(UPDATE)),
-            ("insert that makes an id", Work::Write(INSERT)),
-            ("dirty lease", Work::Dirty),
-        ] {
+        for (name, work) in
+            [("update", Work::Write(UPDATE)), ("insert that makes an id", Work::Write(INSERT))]
+        {
             bench.row(&format!("{name}, tasks: {tasks}"), None, || {
                 pools(load, Pings::AsByDefault, work)
             });
@@ -223,9 +285,11 @@ pub fn run(bench: &mut Bench) {
             });
         }
     }
-    for (name, work) in
-        [("100,000 rows", Work::ManyRows), ("statement of 1 MB", Work::LargeStatement)]
-    {
+    for (name, work) in [
+        ("100,000 rows", Work::ManyRows),
+        ("100,000 rows, streamed", Work::Stream),
+        ("statement of 1 MB", Work::LargeStatement),
+    ] {
         bench.row(name, None, || pools((On::Tokio, 1), Pings::AsByDefault, work));
     }
 }
