@@ -20,6 +20,19 @@ async fn urls_work_as_people_type_them() {
         (format!("redis+unix://{socket}?db=5&user=app&pass=secret"), "db=5 user=app flags=U"),
         (format!("unix:{socket}?user=app&pass=secret"), "flags=U"),
         (format!("unix://app:secret@{socket}"), "flags=U"),
+        (format!("app:secret@{}", socket.replace('/', "%2F")), "flags=U"),
+        (
+            format!(
+                "app:secret@127.0.0.1:{port}?family=0&health_check_interval=30&client_name=orders"
+            ),
+            "name=orders",
+        ),
+        (
+            format!(
+                "app:secret@127.0.0.1:{port}?ssl=False&socket_timeout=30&decode_responses=True"
+            ),
+            "db=0",
+        ),
     ] {
         let info: String = run(&mut RedisPool::connect(&url).await.unwrap(), "CLIENT INFO").await;
         for field in expected.split(' ') {
@@ -44,8 +57,18 @@ fn bad_url_names_the_part_and_never_the_password() {
         ("redis://h?passwrod=hunter2", "`passwrod`"),
         ("redis://h:1?password=hunter2@elsewhere", "unclear"),
         ("redis://:hunter2%ff@h", "password"),
-        ("rediss://:hunter2@h#insecure", "fragment"),
-        ("redis://:hunter2@a,b", "sentinel"),
+        ("rediss://:hunter2@h#secure", "fragment"),
+        ("rediss://:hunter2@h?ssl=false", "`ssl`"),
+        ("rediss://:hunter2@h?ssl_cert_reqs=required#insecure", "contradicts"),
+        ("redis://:hunter2@h?sll=true", "did you mean `ssl`"),
+        ("redis://:hunter2@h?max_connections=9", "Pool::builder"),
+        ("redis://h?sentinel_password=hunter2", "redis+sentinel"),
+        ("rediss:hunter2@h", "scheme"),
+        ("Valkeys:user:hunter2@h", "scheme"),
+        ("rediss user:hunter2@h", "scheme"),
+        ("rediss+sentinel:hunter2@h", "scheme"),
+        ("rediss:/:hunter2@h", "scheme"),
+        ("redis://rediss://:hunter2@h", "scheme"),
         ("redis+sentinel://:hunter2@a,b", "service"),
         ("unix://run/redis.sock", "path"),
         (&"h".repeat(20_000), "longer"),
@@ -163,6 +186,23 @@ async fn tls_checks_the_servers_certificate_and_presents_its_own() {
             "{error}"
         );
     }
+    let own = format!("ssl_certfile={certificate}&ssl_keyfile={key}");
+    for url in [
+        format!("localhost:{port}?ssl=true&ssl_cert_reqs=required&ssl_ca_certs={authority}&{own}"),
+        format!("REDIS_URL='rediss://127.0.0.1:{port}?{own}#insecure'"),
+        format!("redis://127.0.0.1:{port}?ssl_cert_reqs=CERT_NONE&{own}"),
+        format!(
+            "rediss://127.0.0.1:{port}?ssl_check_hostname=false&ssl_ca_certs={authority}&{own}"
+        ),
+    ] {
+        run::<()>(&mut RedisPool::connect(&url).await.unwrap(), "PING").await;
+    }
+    let untrusted = format!("ssl_check_hostname=false&ssl_ca_certs={}", stranger.authority());
+    for query in ["ssl=true", "sslmode=require", "ssl_cert_reqs=optional", &untrusted] {
+        let error =
+            RedisPool::connect(format!("localhost:{port}?{query}&{own}")).await.unwrap_err();
+        assert!(error.to_string().contains("certificate"), "{error}");
+    }
     assert!(trusting("localhost", &key).unwrap_err().to_string().contains("root certificate"));
 }
 
@@ -201,4 +241,51 @@ fn pubsub_has_the_pools_login_on_any_runtime() {
         assert_eq!(run::<u8>(&mut pool, "PUBLISH news hello").await, 1);
         assert_eq!(pubsub.on_message().next().await.unwrap().get_payload_bytes(), b"hello");
     });
+}
+
+#[tokio::test]
+async fn name_and_set_up_commands_hold_for_every_borrower() {
+    let server = RedisServer::start();
+    let pool =
+        pool_of(1, at(server.url()).client_name("orders").setup(&command("CLIENT NO-EVICT on")));
+    for _ in 0..2 {
+        let mut lease = pool.acquire().await.unwrap();
+        let info: String = run(&mut lease, "CLIENT INFO").await;
+        assert!(info.contains(" name=orders ") && info.contains(" flags=e "), "{info}");
+        run::<()>(&mut lease, "CLIENT SETNAME mine").await;
+    }
+}
+
+#[tokio::test]
+async fn set_up_that_cannot_work_fails_without_a_wait() {
+    let server = RedisServer::start();
+    let sentinel = RedisServer::sentinel(&server);
+    let (url, sentinel) = (server.url(), format!("127.0.0.1:{}", sentinel.port()));
+    for (redis, words) in [
+        (at(&url).setup(&command("NONSENSE hunter2")), "NONSENSE"),
+        (at(&url).setup(&command("SELECT 3")), "SELECT"),
+        (at(&url).client_name("two words"), "name"),
+        (at(format!("redis+sentinel://{sentinel}/other")), "no service `other`"),
+        (at(format!("redis://{sentinel},{sentinel}")), "redis+sentinel"),
+    ] {
+        let pool = Pool::builder(redis).acquire_timeout(Duration::MAX).build().unwrap();
+        let error = RedisPool::from(pool).acquire().await.unwrap_err().to_string();
+        assert!(error.contains(words) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn twemproxy_is_served() {
+    let server = RedisServer::with_config("requirepass secret");
+    let front = RedisFront::twemproxy(&server, "secret");
+    for user in ["", "default"] {
+        let url = format!("redis://{user}:secret@127.0.0.1:{}?client_name=app", front.port());
+        let mut pool = pool_of(4, at(url));
+        // The table lacks this one, and the proxy would hang up if it were asked about it.
+        assert!(try_run(&mut pool, "LOLWUT").await.is_ok());
+        fill(pool.pool(), 4).await;
+        run::<()>(&mut pool, "SET k v").await;
+        assert_eq!(run::<String>(&mut pool.acquire().await.unwrap(), "GET k").await, "v");
+        assert_eq!(pool.pool().stats().closed.total(), 0);
+    }
 }

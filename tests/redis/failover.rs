@@ -1,16 +1,8 @@
 use std::sync::{Arc, Mutex};
 
-use millpond_redis::{Credentials, Role};
+use millpond_redis::Credentials;
 
 use super::*;
-
-fn replica_of(primary: &RedisServer) -> RedisServer {
-    RedisServer::with_config(&format!("replicaof 127.0.0.1 {}", primary.port()))
-}
-
-async fn serves(on: &mut impl ConnectionLike, server: &RedisServer) -> bool {
-    info_has(on, &format!("tcp_port:{}", server.port())).await
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn one_refused_write_moves_the_pool_to_where_the_address_now_leads() {
@@ -51,32 +43,6 @@ async fn pool_meant_for_a_replica_does_not_churn() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn sentinel_failover_is_followed() {
-    let mut primary = RedisServer::start();
-    let replica = replica_of(&primary);
-    eventually!(info_has(&mut observer(replica.url()).await, "master_link_status:up").await);
-    let sentinels = [(); 3].map(|()| RedisServer::sentinel(&primary));
-    for sentinel in &sentinels {
-        let mut sentinel = observer(sentinel.url()).await;
-        eventually!(run::<String>(&mut sentinel, "INFO").await.contains("slaves=1,sentinels=3"));
-    }
-    let hosts =
-        sentinels.each_ref().map(|sentinel| format!("127.0.0.1:{}", sentinel.port())).join(",");
-    let url = format!("redis+sentinel://127.0.0.1:{},{hosts}/main/2", free_port());
-    let mut pool = pool_of(4, at(&url));
-    assert!(serves(&mut pool, &primary).await);
-    assert!(serves(&mut pool_of(1, at(&url).role(Role::Replica)), &replica).await);
-    let mut replicated = redis::pipe();
-    replicated.set("k", "before").ignore().add_command(command("WAIT 1 0"));
-    assert_eq!(replicated.query_async::<(u8,)>(&mut pool).await.unwrap(), (1,));
-
-    primary.kill();
-    eventually!(try_run(&mut pool, "SET other after").await.is_ok());
-    assert!(serves(&mut pool, &replica).await);
-    assert_eq!(run::<String>(&mut pool, "GET k").await, "before");
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn rotated_password_fails_no_acquire() {
     let server = RedisServer::with_config("user app on >p0 ~* +@all");
     let current = Arc::new(Mutex::new(0));
@@ -106,4 +72,81 @@ async fn failing_provider_is_the_cause() {
         at(format!("127.0.0.1:{}", free_port())).credentials(|| async { Err("vault is sealed") });
     let error = Pool::builder(redis).build().unwrap().acquire_within(ms(500)).await.unwrap_err();
     assert!(error.to_string().contains("credentials provider failed: vault is sealed"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn haproxy_leads_the_pool_to_the_new_primary() {
+    let old = RedisServer::start();
+    let new = replica_of(&old);
+    let front = RedisFront::haproxy(&[&old, &new]);
+    let mut pool = pool_of(4, at(format!("127.0.0.1:{}", front.port())));
+    eventually!(try_run(&mut pool, "SET k v").await.is_ok());
+    fill(pool.pool(), 4).await;
+    run::<()>(&mut observer(new.url()).await, "REPLICAOF NO ONE").await;
+    run::<()>(&mut observer(old.url()).await, &format!("REPLICAOF 127.0.0.1 {}", new.port())).await;
+    eventually!(try_run(&mut pool, "SET k v").await.is_ok() && serves(&mut pool, &new).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_server_turning_read_only_harms_no_read_and_is_not_flooded() {
+    let server = RedisServer::start();
+    let (pool, mut admin) = (default_pool(at(server.url())), observer(server.url()).await);
+    run::<()>(&mut pool.clone(), "SET k v").await;
+    run::<()>(&mut admin, &format!("REPLICAOF 127.0.0.1 {}", free_port())).await;
+    let started = Instant::now();
+    let callers = (0..10).map(async |_| {
+        while started.elapsed() < ms(1500) {
+            let mut lease = pool.acquire().await.unwrap();
+            assert_eq!(try_run(&mut lease, "SET k w").await.unwrap_err().code(), Some("READONLY"));
+            assert_eq!(run::<String>(&mut pool.clone(), "GET k").await, "v");
+        }
+    });
+    join_all(callers).await;
+    assert!(counter(&mut admin, "total_connections_received").await < 50);
+    run::<()>(&mut admin, "REPLICAOF NO ONE").await;
+    run::<()>(&mut pool.clone(), "SET k w").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn host_that_cannot_write_is_left_for_one_that_can_whatever_it_says() {
+    for fault in ["REPLICAOF 127.0.0.1 {}", "CONFIG SET min-replicas-to-write 1"] {
+        let (first, second) = (RedisServer::start(), RedisServer::start());
+        let mut pool = pool_of(2, at(format!("{},127.0.0.1:{}", first.url(), second.port())));
+        assert!(serves(&mut pool, &first).await);
+        run::<()>(&mut pool, &fault.replace("{}", &free_port().to_string())).await;
+        assert_eq!(try_run(&mut pool, "SET k v").await.unwrap_err().outcome(), Outcome::Refused);
+        run::<()>(&mut pool, "SET k v").await;
+        assert!(serves(&mut pool, &second).await);
+    }
+}
+
+#[tokio::test]
+async fn stale_replica_is_passed_over_or_else_kept_for_what_it_can_do() {
+    let lines = format!("replicaof 127.0.0.1 {}\nreplica-serve-stale-data no", free_port());
+    let (stale, healthy) = (RedisServer::with_config(&lines), RedisServer::start());
+    let both = at(format!("{},127.0.0.1:{}", stale.url(), healthy.port())).role(Role::Replica);
+    assert!(serves(&mut pool_of(2, both), &healthy).await);
+
+    let mut alone = pool_of(1, at(stale.url()));
+    assert_eq!(try_run(&mut alone, "GET k").await.unwrap_err().code(), Some("MASTERDOWN"));
+    run::<()>(&mut alone, "REPLICAOF NO ONE").await;
+    run::<()>(&mut alone, "SET k v").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn replica_pool_spreads_and_goes_back_to_a_host_that_returns() {
+    let (first, mut second) = (RedisServer::start(), RedisServer::start());
+    let url = format!("{},127.0.0.1:{}", first.url(), second.port());
+    let pool = default_pool(at(url).role(Role::Replica));
+    let burst = || join_all((0..16).map(async |_| try_run(&mut pool.clone(), "GET k").await));
+    let has_share = async |url| calls(&mut observer(url).await, "get").await > 20;
+    eventually!(
+        burst().await.iter().all(Result::is_ok)
+            && has_share(first.url()).await
+            && has_share(second.url()).await
+    );
+    second.kill();
+    eventually!(burst().await.iter().all(Result::is_ok));
+    second.restart();
+    eventually!(burst().await.iter().all(Result::is_ok) && has_share(second.url()).await);
 }

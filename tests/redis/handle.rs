@@ -52,6 +52,7 @@ async fn stateful_commands_and_a_lone_wait_are_refused() {
         "CLIENT SETNAME x",
         "RESET",
         "WAIT 0 1",
+        "CLIENT ID",
     ] {
         let alone = try_run(&mut pool, line).await.unwrap_err().to_string();
         assert!(alone.contains("`acquire`") && !alone.contains("hunter2"), "{alone}");

@@ -226,3 +226,74 @@ async fn pipeline_larger_than_the_sockets_buffers_completes() {
         pipeline.query_async(&mut pool_of(1, at(server.url()))).await.unwrap();
     assert!(echoes.len() == 10_000 && echoes.iter().all(|echo| *echo == text));
 }
+
+#[tokio::test]
+async fn transaction_whose_plan_ends_the_watch_commits_nothing() {
+    let server = RedisServer::start();
+    let mut lease = pool_of(1, at(server.url())).acquire().await.unwrap();
+    for lines in [&["UNWATCH"][..], &["MULTI", "EXEC"], &["MULTI", "EXEC", "WATCH k"], &["MULTI"]] {
+        let unguarded = lease.transaction::<()>("k", async |connection| {
+            for line in lines {
+                try_run(connection, line).await?;
+            }
+            Ok(redis::pipe().set("k", 1).clone())
+        });
+        assert_eq!(unguarded.await.unwrap_err().outcome(), Outcome::NotRun, "{lines:?}");
+        assert_eq!(run::<Value>(&mut lease, "GET k").await, Value::Nil);
+    }
+}
+
+#[tokio::test]
+async fn transaction_takes_the_users_own_error_inside_a_spawned_task() {
+    type Error = Box<dyn std::error::Error + Send + Sync>;
+    let server = RedisServer::start();
+    let pool = pool_of(1, at(server.url()));
+    let task = tokio::spawn(async move {
+        let (mut lease, key) = (pool.acquire().await?, String::from("stock"));
+        let sold = lease.try_transaction::<(), Error>(&key, async |connection| {
+            connection.get::<_, Option<u8>>(&key).await?.ok_or("sold out")?;
+            Ok(redis::pipe().decr(&key, 1).clone())
+        });
+        sold.await
+    });
+    assert_eq!(task.await.unwrap().unwrap_err().to_string(), "sold out");
+}
+
+#[tokio::test]
+async fn queued_commands_are_sent_whole_before_their_connection_closes() {
+    let server = RedisServer::start();
+    let (mut pipeline, text) = (redis::pipe(), "x".repeat(100_000));
+    (0..200).for_each(|_| _ = pipeline.rpush("list", &text));
+    let mut other = observer(server.url()).await;
+    for (round, ending) in ["invalidate", "discard", "close"].into_iter().enumerate() {
+        let pool = pool_of(1, at(server.url()));
+        let mut lease = pool.acquire().await.unwrap();
+        server.freeze(true);
+        assert!(within(ms(20), pipeline.exec_async(&mut lease)).await.is_none());
+        match ending {
+            "invalidate" => pool.pool().invalidate(),
+            "close" => assert!(pool.pool().close_within(ms(1)).await.is_err()),
+            _ => {}
+        }
+        if ending == "discard" {
+            millpond::Lease::discard(lease)
+        } else {
+            drop(lease)
+        }
+        server.freeze(false);
+        pool.pool().close().await;
+        assert_eq!(run::<usize>(&mut other, "LLEN list").await, 200 * (round + 1));
+    }
+}
+
+#[tokio::test]
+async fn borrower_that_is_polled_late_still_gets_its_reply() {
+    let server = RedisServer::start();
+    let mut lease = pool_of(1, at(server.url()).reply_timeout(ms(100))).acquire().await.unwrap();
+    server.freeze(true);
+    let mut reply = Box::pin(run::<String>(&mut lease, "ECHO late"));
+    assert!(poll_once(&mut reply).is_pending());
+    server.freeze(false);
+    std::thread::sleep(ms(500));
+    assert_eq!(reply.await, "late");
+}

@@ -1,10 +1,14 @@
 //! The Redis driver on real servers.
 
+mod bad_day;
 mod connecting;
+mod errors;
 mod failover;
 mod handle;
 mod lease;
 mod prefix;
+mod sentinel;
+mod subscriptions;
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +16,7 @@ use futures::future::join_all;
 use millpond::{CloseReason, Pool};
 use millpond_redis::redis::aio::ConnectionLike;
 use millpond_redis::redis::{self, AsyncCommands, Cmd, FromRedisValue, RedisResult, Value};
-use millpond_redis::{Redis, RedisPool};
+use millpond_redis::{ErrorExt, Outcome, Redis, RedisPool, Role};
 use testbed::*;
 
 /// With one slot, the next borrower gets the same connection unless it was closed. With an
@@ -48,4 +52,29 @@ async fn observer(url: impl AsRef<str>) -> redis::aio::MultiplexedConnection {
 
 async fn info_has(on: &mut impl ConnectionLike, line: &str) -> bool {
     run::<String>(on, "INFO").await.lines().any(|other| other == line)
+}
+
+fn replica_of(primary: &RedisServer) -> RedisServer {
+    RedisServer::with_config(&format!("replicaof 127.0.0.1 {}", primary.port()))
+}
+
+async fn serves(on: &mut impl ConnectionLike, server: &RedisServer) -> bool {
+    info_has(on, &format!("tcp_port:{}", server.port())).await
+}
+
+/// One of the server's counters, such as `total_connections_received`.
+async fn counter(on: &mut impl ConnectionLike, name: &str) -> u64 {
+    run::<redis::InfoDict>(on, "INFO").await.get(name).unwrap()
+}
+
+/// How often the server has run this command.
+async fn calls(on: &mut impl ConnectionLike, name: &str) -> u64 {
+    let stats: String = run(on, "INFO commandstats").await;
+    let line = stats.split_once(&format!("cmdstat_{name}:calls="));
+    line.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+}
+
+/// A pool with the default settings.
+fn default_pool(redis: Redis) -> RedisPool {
+    Pool::builder(redis).build().unwrap().into()
 }

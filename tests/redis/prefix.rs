@@ -95,3 +95,44 @@ async fn commands_that_reach_beyond_the_prefix_are_refused() {
     }
     assert_eq!(run::<String>(&mut pool, "GET k").await, "v");
 }
+
+/// Renamed commands stand for a module's: the driver's table has neither.
+#[tokio::test]
+async fn unknown_command_gets_its_prefix_and_its_own_lease_from_what_the_server_says() {
+    let renames = "rename-command MSET MY.SET\nrename-command ZUNIONSTORE MY.MERGE\nrename-command BLMOVE MY.MOVE";
+    let server = RedisServer::with_config(renames);
+    let mut raw = observer(server.url()).await;
+    let mut pool = pool_of(2, at(server.url()).prefix("app:").reply_timeout(ms(300)));
+    for _ in 0..3 {
+        run::<()>(&mut pool, "my.set a b b a").await;
+    }
+    assert_eq!(calls(&mut raw, "command|info").await, 1);
+
+    let mut lease = pool.acquire().await.unwrap();
+    for line in ["ZADD z 1 m", "MULTI", "MY.MERGE out 1 z WEIGHTS 2"] {
+        run::<()>(&mut lease, line).await;
+    }
+    assert_eq!(run::<(u8,)>(&mut lease, "EXEC").await, (1,));
+    drop(lease);
+
+    let mut consumer = pool.clone();
+    let (moved, ()) =
+        tokio::join!(run::<String>(&mut consumer, "MY.MOVE q done LEFT LEFT 0"), async {
+            eventually!(info_has(&mut raw, "blocked_clients:1").await);
+            sleep(ms(600)).await;
+            run::<()>(&mut pool, "RPUSH q job").await;
+        });
+    let mut keys: Vec<String> = run(&mut raw, "KEYS *").await;
+    keys.sort();
+    assert_eq!((&*moved, &*keys.join(" ")), ("job", "app:a app:b app:done app:out app:z"));
+}
+
+#[tokio::test]
+async fn unknown_command_is_refused_only_under_a_prefix_if_the_server_may_not_be_asked() {
+    let server = RedisServer::with_config(
+        "rename-command SET MY.SET\nuser default on nopass ~* +@all -command",
+    );
+    run::<()>(&mut pool_of(1, at(server.url())), "MY.SET k v").await;
+    let refusal = try_run(&mut pool_of(1, at(server.url()).prefix("app:")), "MY.SET k v").await;
+    assert_eq!(refusal.unwrap_err().outcome(), Outcome::NotRun);
+}

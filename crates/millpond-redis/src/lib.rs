@@ -1,31 +1,23 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod command;
+mod analysis;
+mod config;
 mod connection;
-mod dial;
-mod errors;
-mod handshake;
-mod line;
-mod pool;
-mod prefix;
-mod pump;
-mod request;
+mod error;
+mod handle;
 mod resource;
-mod resp;
-#[cfg(feature = "sentinel")]
-mod sentinel;
 mod session;
-#[cfg(feature = "tls")]
-mod tls;
-mod url;
+mod topology;
 mod wire;
 
 pub use connection::Connection;
-pub use millpond_driver::{Credentials, Role};
-pub use pool::RedisPool;
+pub use error::ErrorExt;
+pub use handle::{Event, RedisPool, Subscription};
+pub use millpond_driver::{Credentials, Outcome, Role};
 pub use resource::Redis;
 pub use {millpond, redis};
 
 /// The way in for `cargo fuzz`.
 #[cfg(fuzzing)]
-pub use request::check_analysis;
+pub use analysis::check_analysis;

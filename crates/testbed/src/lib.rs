@@ -8,6 +8,7 @@ mod mysql_proxy;
 mod process;
 mod proxy;
 mod redis;
+mod redis_front;
 
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ pub use mysql_proxy::{Imitating, MySqlProxy};
 pub use process::{Example, free_port};
 pub use proxy::Proxy;
 pub use redis::RedisServer;
+pub use redis_front::RedisFront;
 
 use millpond::{Pool, Resource};
 

@@ -21,11 +21,15 @@ impl RedisServer {
 
     /// A sentinel that watches `primary` under the name `main`.
     pub fn sentinel(primary: &Self) -> Self {
+        Self::sentinel_with_config(primary.port, "")
+    }
+
+    /// A sentinel that watches this port under the name `main`, with more lines for its file.
+    pub fn sentinel_with_config(port: u16, lines: &str) -> Self {
         let lines = format!(
-            "sentinel monitor main 127.0.0.1 {} 2\n\
+            "sentinel monitor main 127.0.0.1 {port} 2\n\
              sentinel down-after-milliseconds main 1000\n\
-             sentinel failover-timeout main 3000",
-            primary.port
+             sentinel failover-timeout main 3000\n{lines}"
         );
         Self::launch(&lines, true)
     }

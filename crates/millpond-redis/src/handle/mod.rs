@@ -1,0 +1,141 @@
+//! The handle that takes commands with no lease in sight.
+
+mod node;
+mod shared;
+mod subscription;
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use futures::channel::oneshot;
+use millpond::{Lease, Pool, Timer};
+use redis::aio::{ConnectionLike, PubSub};
+use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
+
+use crate::analysis::{Answer, Audience, Call, Request};
+use crate::error::{before_sending, no_connection, not_sent};
+use crate::{Redis, wire};
+use node::Node;
+pub use subscription::{Event, Subscription};
+
+/// A cloneable handle that is itself a [`ConnectionLike`].
+///
+/// Commands and pipelines from all clones are pipelined together over one lease, which is held
+/// only while they are in flight. A blocking or very large one takes a lease of its own. One that
+/// would change the connection's state is refused: use [`acquire`](Self::acquire) for those.
+///
+/// ```no_run
+/// use millpond_redis::RedisPool;
+/// use millpond_redis::redis::AsyncCommands;
+///
+/// # async fn demo() -> millpond_redis::redis::RedisResult<()> {
+/// let mut pool = RedisPool::connect("redis://127.0.0.1").await?;
+/// let visits: u64 = pool.incr("visits", 1).await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Cancel safety
+/// A cancelled write runs once or not at all.
+#[derive(Clone)]
+pub struct RedisPool(Arc<Servers>);
+
+struct Servers {
+    /// The pool that the user built.
+    root: Arc<Node>,
+}
+
+impl RedisPool {
+    /// Makes a pool with the default settings, and checks that it can connect.
+    ///
+    /// # Cancel safety
+    /// Dropping the future closes the pool.
+    pub async fn connect(url: impl AsRef<str>) -> RedisResult<Self> {
+        millpond_driver::connect(Redis::from_url(url)?).await.map(Self::from).map_err(no_connection)
+    }
+
+    /// Gets a connection of your own, as [`Pool::acquire`] does. [`Connection`](crate::Connection)
+    /// has an example.
+    ///
+    /// # Cancel safety
+    /// As [`Pool::acquire`].
+    #[track_caller]
+    pub fn acquire(&self) -> impl Future<Output = RedisResult<Lease<Redis>>> + Send {
+        futures::TryFutureExt::map_err(self.pool().acquire(), no_connection)
+    }
+
+    /// Opens the client's own pub/sub connection, with the pool's address, login and TLS settings.
+    /// It takes no slot, and unlike a [`Subscription`] it is not reconnected.
+    ///
+    /// # Cancel safety
+    /// Dropping the future closes the connection once it is made.
+    pub async fn pubsub(&self) -> RedisResult<PubSub> {
+        let (pool, (caller, opened)) = (self.pool().clone(), oneshot::channel());
+        // The client needs tokio for this, which the caller may not be in.
+        self.pool().spawn(async move {
+            let Redis { config, topology } = pool.resource();
+            let open = async {
+                let (_, site) = topology.connect(config).await?;
+                let stream = wire::dial(config, site.address()).await?;
+                PubSub::new(&config.current_login().await?, stream).await
+            };
+            _ = caller.send(Timer::new().timeout(config.reply_timeout, open).await);
+        });
+        let late =
+            || Err(not_sent(io::ErrorKind::TimedOut, "no pub/sub connection within reply_timeout"));
+        opened.await.ok().flatten().unwrap_or_else(late).map_err(before_sending)
+    }
+
+    /// The pool underneath, for its stats, `close` and the rest.
+    pub fn pool(&self) -> &Pool<Redis> {
+        self.0.root.pool()
+    }
+
+    async fn call(&self, call: Call<'_>) -> RedisResult<Answer> {
+        let (root, rules) = (&self.0.root, &self.0.root.config().rules);
+        loop {
+            let request = match Request::if_known(call, rules, Audience::Anyone)? {
+                Some(request) => request,
+                None => {
+                    Box::pin(root.learn(call)).await?;
+                    Request::new(call, rules, Audience::Anyone)?
+                }
+            };
+            if let Some(answer) = root.send(request).await? {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+impl From<Pool<Redis>> for RedisPool {
+    fn from(pool: Pool<Redis>) -> Self {
+        Self(Arc::new(Servers { root: Arc::new(Node::new(pool)) }))
+    }
+}
+
+impl ConnectionLike for RedisPool {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(async move { Ok(self.call(Call::Command(command)).await?.last) })
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        Box::pin(
+            async move { self.call(Call::Pipeline(pipeline)).await?.select(offset, count).await },
+        )
+    }
+
+    fn get_db(&self) -> i64 {
+        self.0.root.config().login.db()
+    }
+}
+
+impl fmt::Debug for RedisPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RedisPool").field(self.pool()).finish()
+    }
+}

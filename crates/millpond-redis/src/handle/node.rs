@@ -1,0 +1,148 @@
+//! One pool, and the choice of connection for each request that it gets.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use millpond::{Lease, Pool, Timer};
+use millpond_driver::Role;
+use redis::{RedisResult, Value, cmd};
+use tokio::sync::{Mutex, Notify};
+
+use super::shared::{Line, Reply, submit};
+use crate::Redis;
+use crate::analysis::{Call, Request};
+use crate::config::Config;
+use crate::error::{before_sending, no_connection, not_sent, refused};
+
+/// A request with more bytes or commands than this would hold up others, and gains nothing by
+/// sharing a write.
+const LARGE_BYTES: usize = 512 << 10;
+const LARGE_COMMANDS: usize = 1024;
+/// One line uses one host, so a pool for several replicas has this many.
+const LINES_TO_SPREAD: usize = 4;
+/// How often a blocking command that waits for its turn looks whether the pool has changed.
+const RECHECK: Duration = Duration::from_millis(100);
+
+pub(super) struct Node {
+    lines: Vec<Arc<Line>>,
+    next_line: AtomicUsize,
+    /// Takes the reads while a line is stalled. Whatever stalled it may stall the next write too.
+    relief: Arc<Line>,
+    blockers: Blockers,
+}
+
+impl Node {
+    pub(super) fn new(pool: Pool<Redis>) -> Self {
+        let config = &pool.resource().config;
+        let has_several = config.addresses.len() > 1 || config.service.is_some();
+        let count = if config.role == Role::Replica && has_several { LINES_TO_SPREAD } else { 1 };
+        let line = || Arc::new(Line::new(pool.clone()));
+        let (lines, (next_line, blockers)) =
+            ((0..count).map(|_| line()).collect(), Default::default());
+        Self { lines, next_line, relief: line(), blockers }
+    }
+
+    pub(super) fn pool(&self) -> &Pool<Redis> {
+        &self.relief.pool
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.pool().resource().config
+    }
+
+    pub(super) async fn send(&self, request: Request) -> Reply {
+        let config = self.config();
+        let _span = config.addresses[0].span(&request, config.login.db());
+        if request.wait.is_some()
+            || request.bytes.len() > LARGE_BYTES
+            || request.replies > LARGE_COMMANDS
+        {
+            // Boxed, or every command's future would be as large as this one.
+            return Box::pin(self.send_alone(request)).await;
+        }
+        let mut line = match &self.lines[..] {
+            [only] => only,
+            lines => &lines[self.next_line.fetch_add(1, Relaxed) % lines.len()],
+        };
+        if line.is_stalled()
+            && !request.has_written
+            && !request.is_unawaited
+            && !line.has_unawaited()
+        {
+            line = &self.relief;
+        }
+        submit(line, request).await
+    }
+
+    async fn send_alone(&self, mut request: Request) -> Reply {
+        let is_unawaited = std::mem::take(&mut request.is_unawaited);
+        if is_unawaited && request.wait.is_some() {
+            return Err(refused(&request.name, "blocks, so its reply must be waited for"));
+        }
+        // It must not overtake a command that its caller did not wait for.
+        for line in self.lines.iter().filter(|line| line.has_unawaited()) {
+            submit(line, Request::own(&cmd("PING"))).await.map_err(before_sending)?;
+        }
+        let _place = match request.wait {
+            Some(_) => Some(self.blockers.admit(self.pool()).await?),
+            None => None,
+        };
+        let mut lease = self.pool().acquire().await.map_err(no_connection)?;
+        Lease::set_holder(&lease, request.name.clone());
+        let answer = lease.link.exchange(request, || self.pool().is_closed()).await?;
+        lease.link.just_answered = true;
+        Ok(Some(if is_unawaited { Value::Nil.into() } else { answer }))
+    }
+
+    /// Asks the server about the call's unknown commands.
+    pub(super) async fn learn(&self, call: Call<'_>) -> RedisResult<()> {
+        self.pool().acquire().await.map_err(no_connection)?.link.learn(call).await
+    }
+}
+
+/// Keeps blocking commands from taking the last connection, which the command that would end
+/// their waits may need.
+#[derive(Default)]
+struct Blockers {
+    count: AtomicUsize,
+    /// Held by the one that is next.
+    turn: Mutex<()>,
+    has_room: Notify,
+}
+
+struct Blocker<'node>(&'node Blockers);
+
+impl Blockers {
+    async fn admit(&self, pool: &Pool<Redis>) -> RedisResult<Blocker<'_>> {
+        let is_full = || match self.count.load(Relaxed) {
+            0 => false,
+            count => count + 1 >= pool.stats().max_size && !pool.is_closed(),
+        };
+        let admission = async {
+            let _turn = self.turn.lock().await;
+            while is_full() {
+                Timer::new().timeout(RECHECK, self.has_room.notified()).await;
+            }
+            self.count.fetch_add(1, Relaxed);
+            Blocker(self)
+        };
+        let limit = pool.resource().config.reply_timeout;
+        Timer::new().timeout(limit, admission).await.ok_or_else(|| {
+            let problem = format!(
+                "pool {:?}: no turn within {limit:?}, as {} commands block already and one connection is kept for others; raise max_size",
+                pool.name(),
+                self.count.load(Relaxed)
+            );
+            not_sent(io::ErrorKind::TimedOut, problem)
+        })
+    }
+}
+
+impl Drop for Blocker<'_> {
+    fn drop(&mut self) {
+        self.0.count.fetch_sub(1, Relaxed);
+        self.0.has_room.notify_one();
+    }
+}

@@ -1,0 +1,293 @@
+//! The connections behind a subscription. Each is a task, which hands its topics to a new one
+//! when it fails.
+
+use std::collections::{HashSet, VecDeque};
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use futures::future::select;
+use millpond::Timer;
+use redis::{Msg, PushInfo, PushKind, RedisError, RedisResult, Value, cmd};
+use tokio::sync::{mpsc, oneshot};
+
+use super::Event;
+use crate::error::{before_sending, not_sent, pool_closed};
+use crate::handle::RedisPool;
+use crate::handle::node::Node;
+use crate::wire::{self, Wire};
+
+const TICK: Duration = Duration::from_millis(250);
+/// How long a connection may be quiet before it is pinged, and before it is given up.
+const PING_AFTER: Duration = Duration::from_millis(1500);
+const SILENCE: Duration = Duration::from_secs(4);
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+/// The longest pause before connecting again. Each is random, which keeps subscribers apart.
+const RETRY_PAUSE: Duration = Duration::from_millis(600);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    Channel,
+    Pattern,
+    Shard,
+}
+
+type Topic = (Kind, Vec<u8>);
+
+enum Order {
+    /// With no caller, it restores a topic that was lost.
+    Join(Topic, Option<oneshot::Sender<RedisResult<()>>>),
+    Leave(Topic),
+    Ping,
+}
+
+/// What one subscription's connections share.
+pub(super) struct Feeds {
+    pool: RedisPool,
+    events: mpsc::Sender<Option<Event>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    wanted: HashSet<Topic>,
+    feeds: Vec<(Arc<Node>, mpsc::UnboundedSender<Order>)>,
+}
+
+impl Feeds {
+    pub(super) fn new(pool: RedisPool, events: mpsc::Sender<Option<Event>>) -> Arc<Self> {
+        Arc::new(Self { pool, events, state: Mutex::default() })
+    }
+
+    pub(super) fn join(self: &Arc<Self>, topic: Topic) -> oneshot::Receiver<RedisResult<()>> {
+        let (caller, confirmation) = oneshot::channel();
+        self.state().wanted.insert(topic.clone());
+        self.place(Order::Join(topic, Some(caller)));
+        confirmation
+    }
+
+    pub(super) fn leave(&self, kind: Kind, names: Vec<Vec<u8>>) {
+        let state = &mut *self.state();
+        for topic in names.into_iter().map(|name| (kind, name)) {
+            if state.wanted.remove(&topic) {
+                state.feeds.iter().for_each(|(_, feed)| _ = feed.send(Order::Leave(topic.clone())));
+            }
+        }
+    }
+
+    /// Gives a topic to the connection that should have it, which may have to be started.
+    fn place(self: &Arc<Self>, order: Order) {
+        let Order::Join(_topic, _) = &order else { return };
+        let node = self.pool.0.root.clone();
+        let mut state = self.state();
+        state.feeds.retain(|(_, feed)| !feed.is_closed());
+        if let Some((_, feed)) = state.feeds.iter().find(|(other, _)| Arc::ptr_eq(other, &node)) {
+            return drop(feed.send(order));
+        }
+        let (sender, orders) = mpsc::unbounded_channel();
+        _ = sender.send(order);
+        state.feeds.push((node.clone(), sender));
+        let (active, sent, put_off, restoring) = Default::default();
+        let feed = Feed { feeds: self.clone(), node, orders, active, sent, put_off, restoring };
+        // There it outlives the runtime of whoever subscribed.
+        millpond::spawn_in_background(feed.run());
+    }
+
+    async fn emit(&self, event: Event) {
+        _ = self.events.send(Some(event)).await;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Feed {
+    feeds: Arc<Feeds>,
+    node: Arc<Node>,
+    orders: mpsc::UnboundedReceiver<Order>,
+    active: HashSet<Topic>,
+    /// Orders that await their replies, oldest first.
+    sent: VecDeque<Order>,
+    /// Orders to place again at the next tick.
+    put_off: Vec<Order>,
+    /// Whether a lost topic is back, and the subscriber has yet to hear so.
+    restoring: bool,
+}
+
+enum Input {
+    Order(Order),
+    Frame(RedisResult<Value>),
+    Tick,
+}
+
+impl Feed {
+    async fn run(mut self) {
+        let events = self.feeds.events.clone();
+        let work = async {
+            let Err(error) = self.serve().await;
+            self.hand_over(before_sending(error)).await;
+        };
+        select(pin!(work), pin!(events.closed())).await;
+    }
+
+    async fn serve(&mut self) -> RedisResult<Infallible> {
+        let (node, mut timer) = (self.node.clone(), Timer::new());
+        let silent = || not_sent(io::ErrorKind::TimedOut, "the server is silent");
+        let open = async {
+            let resource = node.pool().resource();
+            let (mut wire, site) = resource.topology.connect(&resource.config).await?;
+            if resource.config.login.protocol().supports_resp3() {
+                wire.ask([cmd("HELLO").arg(2).take()]).await?;
+            }
+            RedisResult::Ok((wire, site))
+        };
+        let (mut wire, site) = timer.timeout(CONNECT_LIMIT, open).await.ok_or_else(silent)??;
+        let (mut next_tick, mut quiet, mut progress) = (Instant::now(), Duration::ZERO, 0);
+        loop {
+            let input = poll_fn(|cx| {
+                if timer.poll_until(next_tick, cx).is_ready() {
+                    Poll::Ready(Input::Tick)
+                } else if let Poll::Ready(Some(order)) = self.orders.poll_recv(cx) {
+                    Poll::Ready(Input::Order(order))
+                } else {
+                    wire.poll_reply(cx).map(Input::Frame)
+                }
+            });
+            match input.await {
+                Input::Order(order) => self.send(order, &mut wire),
+                Input::Frame(frame) => self.receive(frame?).await,
+                Input::Tick if self.feeds.pool.pool().is_closed() => return Err(pool_closed()),
+                Input::Tick if site.is_deposed() => {
+                    let moved = "the sentinels named another primary";
+                    return Err(not_sent(io::ErrorKind::ConnectionAborted, moved));
+                }
+                Input::Tick => {
+                    let is_quiet = std::mem::replace(&mut progress, wire.progress) == wire.progress;
+                    quiet = if is_quiet { quiet + TICK } else { Duration::ZERO };
+                    if quiet >= SILENCE {
+                        return Err(silent());
+                    } else if quiet == PING_AFTER {
+                        self.send(Order::Ping, &mut wire);
+                    }
+                    self.put_off.drain(..).for_each(|order| self.feeds.place(order));
+                    next_tick = Instant::now() + TICK;
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, order: Order, wire: &mut Wire) {
+        let command = |verb: &str, (kind, name): &Topic| {
+            cmd(&format!("{}{verb}", ["", "P", "S"][*kind as usize])).arg(&name[..]).take()
+        };
+        let command = match &order {
+            Order::Join(topic, _) if !self.feeds.state().wanted.contains(topic) => return,
+            Order::Join(topic, _) => command("SUBSCRIBE", topic),
+            Order::Leave(topic) => command("UNSUBSCRIBE", topic),
+            Order::Ping => cmd("PING"),
+        };
+        wire.queue(command.get_packed_command());
+        self.sent.push_back(order);
+    }
+
+    async fn receive(&mut self, frame: Value) {
+        let mut parts = match frame {
+            Value::ServerError(error) => return self.refuse(error.into()),
+            Value::Array(parts) if parts.len() >= 2 => parts,
+            other => vec![other, Value::Nil],
+        };
+        let verb = parts.remove(0);
+        let kind = match wire::text(&verb).unwrap_or_default() {
+            "message" => PushKind::Message,
+            "pmessage" => PushKind::PMessage,
+            "smessage" => PushKind::SMessage,
+            verb => return self.confirm(verb, &parts[0]).await,
+        };
+        if let Some(message) = Msg::from_push_info(PushInfo { kind, data: parts }) {
+            self.feeds.emit(Event::Message(message)).await;
+        }
+    }
+
+    async fn confirm(&mut self, verb: &str, name: &Value) {
+        let name = if let Value::BulkString(name) = name { name.clone() } else { Vec::new() };
+        let is_leaving = verb.ends_with("unsubscribe");
+        let is_expected = match self.sent.front() {
+            Some(Order::Join(topic, _)) => !is_leaving && topic.1 == name,
+            Some(Order::Leave(topic)) => is_leaving && topic.1 == name,
+            Some(Order::Ping) => verb.eq_ignore_ascii_case("pong"),
+            None => false,
+        };
+        match if is_expected { self.sent.pop_front() } else { None } {
+            Some(Order::Join(topic, caller)) => {
+                self.active.insert(topic);
+                match caller {
+                    Some(caller) => _ = caller.send(Ok(())),
+                    None => self.restoring = true,
+                }
+            }
+            Some(Order::Leave(topic)) => _ = self.active.remove(&topic),
+            // A cluster's node sends this unasked when the channel's slot has moved.
+            None if verb == "sunsubscribe" => {
+                if let Some(topic) = self.active.take(&(Kind::Shard, name)) {
+                    self.put_off.push(Order::Join(topic, None));
+                    let moved = not_sent(io::ErrorKind::Other, "a sharded channel has moved");
+                    self.feeds.emit(Event::Interrupted(moved)).await;
+                }
+            }
+            _ => {}
+        }
+        if self.restoring && self.sent.is_empty() {
+            self.restoring = false;
+            self.feeds.emit(Event::Resumed).await;
+        }
+    }
+
+    fn refuse(&mut self, error: RedisError) {
+        match self.sent.pop_front() {
+            Some(Order::Leave(topic)) => _ = self.active.remove(&topic),
+            Some(order) => self.fail(order, &error),
+            None => {}
+        }
+    }
+
+    /// Tells a caller who is waiting. A topic that nobody waits for is tried again.
+    fn fail(&mut self, order: Order, error: &RedisError) {
+        let Order::Join(topic, caller) = order else { return };
+        match caller.filter(|caller| !caller.is_closed()) {
+            Some(caller) => {
+                if !self.active.contains(&topic) {
+                    self.feeds.state().wanted.remove(&topic);
+                }
+                _ = caller.send(Err(error.clone()));
+            }
+            None => self.put_off.push(Order::Join(topic, None)),
+        }
+    }
+
+    async fn hand_over(&mut self, error: RedisError) {
+        {
+            // Under the lock, so that `place` sends nothing here that is not read below.
+            let _state = self.feeds.state();
+            self.orders.close();
+        }
+        while let Some(order) = self.sent.pop_front().or_else(|| self.orders.try_recv().ok()) {
+            self.fail(order, &error);
+        }
+        if self.feeds.pool.pool().is_closed() {
+            self.put_off.clear();
+            return drop(self.feeds.events.send(None).await);
+        }
+        if !self.active.is_empty() {
+            self.feeds.emit(Event::Interrupted(error)).await;
+        }
+        let pause = RETRY_PAUSE.mul_f64(0.2 + 0.8 * fastrand::f64());
+        Timer::new().timeout(pause, std::future::pending::<()>()).await;
+        let lost = self.active.drain().map(|topic| Order::Join(topic, None));
+        lost.chain(self.put_off.drain(..)).for_each(|order| self.feeds.place(order));
+    }
+}
