@@ -115,3 +115,23 @@ fn single_setting_wins_over_a_whole_set_in_either_order() {
         assert_eq!((pool.name(), pool.stats().max_size), ("file", 2));
     }
 }
+
+#[test]
+fn builder_starts_from_the_resources_own_settings() {
+    struct Opinionated;
+    impl millpond::Resource for Opinionated {
+        type Item = ();
+        type Error = FakeError;
+
+        async fn create(&self) -> Result<(), FakeError> {
+            Ok(())
+        }
+
+        fn settings(&self) -> Settings {
+            from_toml("name = 'own'\nmax_size = 4").unwrap()
+        }
+    }
+
+    let pool = Pool::builder(Opinionated).max_size(2).build().unwrap();
+    assert_eq!((pool.name(), pool.stats().max_size), ("own", 2));
+}

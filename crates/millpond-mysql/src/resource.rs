@@ -147,6 +147,10 @@ impl Resource for MySql {
         }
     }
 
+    fn settings(&self) -> millpond::Settings {
+        self.config.settings.clone()
+    }
+
     fn is_permanent(&self, error: &Error) -> bool {
         error.is_permanent(self.config.provider.is_some())
     }

@@ -4,9 +4,10 @@
 // Each module imports only from the groups above its own.
 
 mod panics;
-mod resource;
 mod settings;
 mod time;
+
+mod resource;
 
 mod observe;
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use futures::future::BoxFuture;
 
+use crate::settings::Settings;
+
 /// A kind of thing to pool, and how to make it. Implement it with plain `async fn`s.
 ///
 /// The async methods run in tasks of the pool, so a caller who gives up does not cancel them.
@@ -55,7 +57,8 @@ pub trait Resource: Send + Sync + 'static {
     }
 
     /// Says whether the item is fit for another borrower. Asked at return and again before
-    /// lending, on the borrower's thread, so it must not wait. By default: `Clean`.
+    /// lending, on the borrower's thread, so it must not wait. It is also asked after each
+    /// `create`, `ping` and `reset`. By default: `Clean`.
     fn condition(&self, item: &mut Self::Item) -> Condition {
         let _ = item;
         Condition::Clean
@@ -117,6 +120,12 @@ pub trait Resource: Send + Sync + 'static {
     fn is_permanent(&self, error: &Self::Error) -> bool {
         let _ = error;
         false
+    }
+
+    /// The settings that [`Pool::builder`](crate::Pool::builder) starts from, for a resource whose
+    /// URL or options say something about the pool. By default: the usual ones.
+    fn settings(&self) -> Settings {
+        Settings::default()
     }
 
     /// Whether every lease leaves its item `Dirty`, for an item that cannot tell what its borrower

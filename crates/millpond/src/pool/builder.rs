@@ -60,20 +60,16 @@ macro_rules! define_setters {
 with_settings!(define_setters);
 
 impl<R: Resource> Pool<R> {
-    /// Starts a pool's settings from the defaults.
+    /// Starts a pool's settings from the defaults, as [`Resource::settings`] gives them.
     pub fn builder(resource: R) -> Builder<R> {
-        Builder {
-            resource,
-            base: Settings::default(),
-            overrides: Overrides::default(),
-            spawner: None,
-        }
+        let base = resource.settings();
+        Builder { resource, base, overrides: Overrides::default(), spawner: None }
     }
 }
 
 impl<R: Resource> Builder<R> {
-    /// Takes these settings in place of the defaults. A setting that is also given by its own
-    /// method keeps that value, whichever call comes first.
+    /// Takes these settings in place of the defaults and the resource's own. A setting that is
+    /// also given by its own method keeps that value, whichever call comes first.
     pub fn settings(mut self, settings: Settings) -> Self {
         self.base = settings;
         self
