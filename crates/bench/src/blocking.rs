@@ -26,13 +26,13 @@ impl r2d2::ManageConnection for Seven {
 }
 
 /// About as long as a quick query blocks its thread.
-const QUERY: Duration = Duration::from_micros(200);
+pub const QUERY: Duration = Duration::from_micros(200);
 
-fn r2d2(size: usize) -> r2d2::Pool<Seven> {
+pub fn r2d2(size: usize) -> r2d2::Pool<Seven> {
     r2d2::Pool::builder().max_size(size as u32).build(Seven).unwrap()
 }
 
-fn hold(item: impl Deref<Target = u64>, span: Duration) {
+pub fn hold(item: impl Deref<Target = u64>, span: Duration) {
     assert_eq!(*item, 7);
     if !span.is_zero() {
         std::thread::sleep(span);

@@ -112,20 +112,45 @@ macro_rules! entrant {
 }
 
 pub struct Bench {
-    filters: Vec<String>,
+    arguments: Vec<String>,
+    sections: Vec<&'static str>,
     section: &'static str,
+    has_chosen: bool,
     is_headed: bool,
     /// The title, ratio and target of each row that has a target.
     pub targeted: Vec<(String, f64, f64)>,
 }
 
 impl Bench {
-    pub fn new(filters: Vec<String>) -> Self {
-        Self { filters, section: "", is_headed: false, targeted: Vec::new() }
+    pub fn new(arguments: Vec<String>) -> Self {
+        let (sections, section, has_chosen, is_headed, targeted) = Default::default();
+        Self { arguments, sections, section, has_chosen, is_headed, targeted }
     }
 
     pub fn section(&mut self, name: &'static str) {
         (self.section, self.is_headed) = (name, false);
+        self.sections.push(name);
+    }
+
+    /// Whether the arguments ask for this row of the current section.
+    pub fn is_chosen(&mut self, title: &str) -> bool {
+        let full_title = format!("{}: {title}", self.section);
+        let is_chosen = match &self.arguments[..] {
+            [] => true,
+            [flag, name] if flag == "--section" => name.eq_ignore_ascii_case(self.section),
+            filters => filters.iter().any(|filter| full_title.contains(filter)),
+        };
+        self.has_chosen |= is_chosen;
+        is_chosen
+    }
+
+    /// An error that lists the sections, if the arguments have chosen nothing.
+    pub fn check_choice(&self) -> std::io::Result<()> {
+        if self.has_chosen {
+            return Ok(());
+        }
+        let sections = self.sections.join("; ");
+        Err(std::io::Error::other(format!("no row was chosen. The sections are: {sections}")))
     }
 
     /// Compares the first entrant with the best of the others.
@@ -135,10 +160,7 @@ impl Bench {
         target: Option<f64>,
         entrants: impl FnOnce() -> Vec<Entrant>,
     ) {
-        let full_title = format!("{}: {title}", self.section);
-        if !self.filters.is_empty()
-            && !self.filters.iter().any(|filter| full_title.contains(filter))
-        {
+        if !self.is_chosen(title) {
             return;
         }
         if !std::mem::replace(&mut self.is_headed, true) {
@@ -180,6 +202,7 @@ impl Bench {
             show(&samples[0]),
             peers.join("; ")
         );
+        let full_title = format!("{}: {title}", self.section);
         self.targeted.extend(target.map(|target| (full_title, ratio, target)));
     }
 }

@@ -1,13 +1,16 @@
 //! millpond beside its peers. `scripts/bench` runs it; docs/benchmarks.md explains the method.
 //!
 //! Arguments choose the rows whose "section: title" contains one of them.
+//! `--section NAME` chooses exactly one section.
 
+mod adapters;
 mod bare;
 mod blocking;
 mod chart;
 mod growth;
 mod harness;
 mod mysql;
+mod overload;
 mod pings;
 mod redis;
 mod turnstile;
@@ -32,6 +35,9 @@ fn main() -> std::io::Result<()> {
     growth::run(&mut bench);
     redis::run(&mut bench);
     mysql::run(&mut bench);
+    adapters::run(&mut bench);
+    overload::run(&mut bench)?;
+    bench.check_choice()?;
     match std::env::var("BENCH_CHART") {
         Ok(path) => std::fs::write(path, chart::draw(&bench.targeted)),
         Err(_) => Ok(()),
