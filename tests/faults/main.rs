@@ -4,6 +4,7 @@
 //! The seed fixes each task's choices and the order of the faults, though not their timing.
 
 mod jobs;
+mod service;
 mod transfers;
 
 use std::collections::HashMap;
@@ -23,6 +24,13 @@ static HEAP: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, us
 
 const TASKS: u64 = 500;
 const MAX_SIZE: usize = 16;
+
+/// The runs take turns, since memory and open files are counted for the whole process.
+static ALONE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+fn setting(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap())
+}
 
 trait Workload: Send + Sync + Sized + 'static {
     type Resource: Resource;
@@ -86,11 +94,9 @@ async fn mysql_rides_out_every_fault() {
 }
 
 async fn run<W: Workload>(name: &str) {
-    // Memory and open files are counted for the whole process.
-    static ALONE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let _alone = ALONE.lock().await;
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (seed, span) = (number("FAULT_SEED", 1), Duration::from_secs(number("FAULT_SECONDS", 3)));
+    let seed = setting("FAULT_SEED").unwrap_or(1);
+    let span = Duration::from_secs(setting("FAULT_SECONDS").unwrap_or(3));
     let workload = Arc::new(W::start());
     let footprint = || {
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
