@@ -124,9 +124,7 @@ impl Overload {
             self.order = Order::OldestFirst;
         }
         let pause = self.trend.poll_pause(now, queue, items)?;
-        // A pause must not run a waiter into the pool's own timeout.
-        let is_safe = queue.oldest()?.deadline > now + 2 * pause;
-        if !is_safe || self.is_paused() || self.has_passed_over_within(MEMORY / 4, now) {
+        if self.is_paused() || self.has_passed_over_within(MEMORY / 4, now) {
             return None;
         }
         self.trend.handle_pause(now, pause);

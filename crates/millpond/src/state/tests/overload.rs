@@ -214,6 +214,11 @@ fn overloaded_pool_serves_its_capacity_under_mixed_deadlines() {
 }
 
 #[test]
+fn overloaded_pool_serves_its_capacity_when_deadlines_equal_its_own_timeout() {
+    assert_serves_capacity(Load { items: 4, deadline: |_| 3 * SECOND, ..USUAL }, &[5.0]);
+}
+
+#[test]
 fn queue_that_was_coping_loses_nobody_and_keeps_its_order() {
     for stays_busy in [false, true] {
         for stall in [Duration::ZERO, ms(300)] {
