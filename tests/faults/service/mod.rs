@@ -5,6 +5,7 @@
 //! limits on how soon apply when `FAULT_SECONDS` is set, as `scripts/faults` does.
 
 mod mysql;
+mod redis;
 
 use tokio::task::JoinSet;
 
@@ -58,6 +59,11 @@ struct Record {
 #[tokio::test(flavor = "multi_thread")]
 async fn mysql_serves_again_soon_after_every_fault() {
     measure::<mysql::Counters>("MySQL").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn redis_serves_again_soon_after_every_fault() {
+    measure::<redis::Counters>("Redis").await;
 }
 
 pub async fn measure<S: Service>(name: &str) {
