@@ -36,3 +36,19 @@ async fn waiter_that_sits_on_its_item_is_named() {
     let error = pool.acquire_within(ms(10)).await.unwrap_err();
     assert_eq!(error.holders()[0].name, format!("{}:{line}", file!()));
 }
+
+/// The calls that have no item yet wait for ones that nobody is polling.
+#[tokio::test]
+async fn slow_stream_with_more_calls_than_items_never_times_out() {
+    let (pool, _) = pool(|pool| pool.max_size(2).acquire_timeout(ms(300)));
+    fill(&pool, 2).await;
+    let call = async |item: &mut Item| {
+        tokio::task::yield_now().await;
+        Ok(item.id)
+    };
+    let mut answers = futures::stream::iter(0..6).map(|_| pool.run(call)).buffer_unordered(6);
+    while let Some(answer) = answers.next().await {
+        answer.unwrap();
+        sleep(ms(700)).await;
+    }
+}
