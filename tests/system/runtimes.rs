@@ -199,6 +199,37 @@ async fn slow_consumer<B: Backend>() {
     assert_eq!(pool.stats().timeouts, 0);
 }
 
+/// The handle carries the commands of both runtimes over one connection, if it can.
+#[test]
+fn redis_handle_fails_no_command_when_the_runtime_that_kept_it_busy_ends() {
+    let server = RedisServer::start();
+    let proxy = Proxy::to(server.port());
+    let handle = Pool::builder(Redis::from_url(proxy.url(&server.url())).unwrap());
+    let handle = RedisPool::from(handle.acquire_timeout(PATIENCE).build().unwrap());
+    let [first, second] = [(); 2].map(|()| tokio::runtime::Runtime::new().unwrap());
+    let count = |mut handle: RedisPool| async move {
+        redis::cmd("INCR").arg("n").query_async::<u64>(&mut handle).await
+    };
+    first.block_on(count(handle.clone())).unwrap();
+    proxy.delay(ms(10));
+    for task in 0..8 {
+        let handle = handle.clone();
+        first.spawn(async move {
+            sleep(ms(3 * task)).await;
+            while count(handle.clone()).await.is_ok() {}
+        });
+    }
+    second.block_on(sleep(ms(100)));
+    let calls = second.spawn(async move {
+        for _ in 0..10 {
+            count(handle.clone()).await.unwrap();
+        }
+    });
+    second.block_on(sleep(ms(60)));
+    drop(first);
+    second.block_on(calls).unwrap();
+}
+
 macro_rules! under_every_runtime {
     ($($name:ident: $backend:ty),*) => {$(
         mod $name {

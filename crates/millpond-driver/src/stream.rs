@@ -13,6 +13,7 @@ use millpond::Timer;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::runtime::{Handle, is_rt_shutdown_err};
 
 /// How long one of a name's addresses has to answer before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -99,8 +100,40 @@ impl Stream {
         }
     }
 
-    fn io(self: Pin<&mut Self>) -> Pin<&mut dyn Io> {
-        match &mut self.get_mut().0 {
+    /// A socket fails once the runtime that it was made in has ended, though the connection is
+    /// sound. It may carry the calls of other runtimes, so it then moves to the one that polls it.
+    #[inline]
+    fn poll_io<T>(
+        &mut self,
+        mut poll: impl FnMut(Pin<&mut dyn Io>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        match poll(self.io()) {
+            Poll::Ready(Err(error))
+                if is_rt_shutdown_err(&error) && Handle::try_current().is_ok() =>
+            {
+                self.move_to_current_runtime()?;
+                poll(self.io())
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[cold]
+    fn move_to_current_runtime(&mut self) -> io::Result<()> {
+        let socket = self.socket().try_clone()?;
+        match &mut self.0 {
+            Kind::Tcp(stream) => *stream = TcpStream::from_std(socket.into())?,
+            #[cfg(unix)]
+            Kind::Unix(stream) => *stream = tokio::net::UnixStream::from_std(socket.into())?,
+            // The stream inside has tried for itself.
+            #[cfg(feature = "tls")]
+            Kind::Tls(_) => {}
+        }
+        Ok(())
+    }
+
+    fn io(&mut self) -> Pin<&mut dyn Io> {
+        match &mut self.0 {
             Kind::Tcp(stream) => Pin::new(stream),
             #[cfg(unix)]
             Kind::Unix(stream) => Pin::new(stream),
@@ -155,7 +188,7 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.io().poll_read(cx, buffer)
+        self.get_mut().poll_io(|io| io.poll_read(cx, buffer))
     }
 }
 
@@ -165,15 +198,15 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.io().poll_write(cx, bytes)
+        self.get_mut().poll_io(|io| io.poll_write(cx, bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io().poll_flush(cx)
+        self.get_mut().io().poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io().poll_shutdown(cx)
+        self.get_mut().io().poll_shutdown(cx)
     }
 }
 
