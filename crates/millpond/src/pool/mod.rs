@@ -85,8 +85,8 @@ impl<R: Resource> Pool<R> {
         Acquire::new(&self.shared, Wait::Within(timeout))
     }
 
-    /// As [`acquire`](Self::acquire), but fails at once with [`AllLeased`](crate::ErrorKind::AllLeased)
-    /// if it would have to wait for another lease to end. It does wait for a create or a ping.
+    /// As [`acquire`](Self::acquire), but fails at once if it would have to wait for another lease
+    /// to end, with [`AllLeased`](crate::ErrorKind::AllLeased). It does wait for a create or a ping.
     ///
     /// ```
     /// # futures_lite::future::block_on(async {
