@@ -176,9 +176,7 @@ fn normalize(reply: &mut Value) {
         Value::ServerError(error) => *reply = Value::SimpleString(format!("-{}", error.code())),
         Value::BulkString(_) | Value::VerbatimString { .. } if text(reply).starts_with("id=") => {
             let is_state = |pair: &&str| {
-                ["name=", "db=", "multi=", "user=", "resp=", "redir="]
-                    .iter()
-                    .any(|it| pair.starts_with(it))
+                ["name=", "db=", "user=", "resp=", "redir="].iter().any(|it| pair.starts_with(it))
             };
             *reply = Value::SimpleString(text(reply).split_whitespace().filter(is_state).collect());
         }

@@ -27,6 +27,8 @@ pub struct Report {
     pub callers_give_up_after: Option<Duration>,
     /// The last failure of `create`, `ping` or `reset`, with its causes and its age.
     pub last_error: Option<String>,
+    /// The reports of its [branches](crate::Pool::branch), which the fields above leave out.
+    pub branches: Vec<Report>,
 }
 
 /// One slot of a [`Report`].
@@ -85,6 +87,7 @@ impl fmt::Display for Report {
         if let Some(patience) = self.callers_give_up_after {
             writeln!(f, "callers give up after about {:?}", rounded(patience))?;
         }
-        write!(f, "last backend error: {}", self.last_error.as_deref().unwrap_or("none"))
+        write!(f, "last backend error: {}", self.last_error.as_deref().unwrap_or("none"))?;
+        self.branches.iter().try_for_each(|branch| write!(f, "\n\n{branch}"))
     }
 }

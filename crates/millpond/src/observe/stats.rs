@@ -67,6 +67,23 @@ pub struct Stats {
     pub time_waited: Duration,
 }
 
+impl Stats {
+    /// Adds a branch's numbers to its pool's.
+    pub(crate) fn add(&mut self, other: &Self) {
+        macro_rules! add {
+            ($($field:ident)*) => {
+                // Taken apart, so that a new field cannot be forgotten.
+                let Self { $($field,)* overloaded, closed } = other;
+                $(self.$field += *$field;)*
+                self.overloaded |= overloaded;
+                self.closed.0.iter_mut().zip(closed.0).for_each(|(total, count)| *total += count);
+            };
+        }
+        add!(max_size size idle leased finishing creating checking closing waiting acquires resets
+            created failed_creates detached timeouts refused passed_over waits time_waited);
+    }
+}
+
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} leased", self.leased, self.max_size)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-use super::{ClosesOnDrop, Pool};
+use super::Pool;
 use crate::lend::{Shared, Spawner};
 use crate::resource::Resource;
 use crate::settings::{BuildError, Settings, with_settings};
@@ -93,7 +93,7 @@ impl<R: Resource> Builder<R> {
         mut self,
         spawn: impl Fn(BoxFuture<'static, ()>) + Send + Sync + 'static,
     ) -> Self {
-        self.spawner = Some(Box::new(spawn));
+        self.spawner = Some(Arc::new(spawn));
         self
     }
 
@@ -109,7 +109,7 @@ impl<R: Resource> Builder<R> {
             settings.name = format!("pool-{}", UNNAMED.fetch_add(1, Relaxed));
         }
         let shared = Shared::start(self.resource, settings, self.spawner);
-        Ok(Pool { _open: Arc::new(ClosesOnDrop(shared.clone())), shared })
+        Ok(Pool::start(shared))
     }
 }
 

@@ -67,7 +67,7 @@ impl<R: Resource> Pool<R> {
     /// # Errors
     /// If the size is zero, below `min_size` or above a million. Nothing changes then.
     pub fn resize(&self, max_size: usize) -> Result<(), BuildError> {
-        self.shared.update(|state| state.handle_resize(max_size))
+        self.family().try_for_each(|pool| pool.update(|state| state.handle_resize(max_size)))
     }
 
     /// Retires every item that exists or is being made: idle ones now, the rest as they return.
@@ -82,7 +82,7 @@ impl<R: Resource> Pool<R> {
     /// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn invalidate(&self) {
-        self.shared.update(State::handle_invalidate);
+        self.family().for_each(|pool| pool.update(State::handle_invalidate));
     }
 
     /// Closes the idle items for which `keep` returns false, and says how many those were. Items
@@ -103,7 +103,7 @@ impl<R: Resource> Pool<R> {
     /// ```
     pub fn retain(&self, mut keep: impl FnMut(&R::Item, Usage) -> bool) -> usize {
         let (mut closed, mut panic) = (0, None);
-        for entry in self.shared.update(State::take_idle_items) {
+        for entry in self.family().flat_map(|pool| pool.update(State::take_idle_items)) {
             // Every item must go back, so a panic is held until they all have.
             let ask = AssertUnwindSafe(|| keep(&entry.contents.item, entry.usage(Time::now())));
             let is_kept =
@@ -131,13 +131,15 @@ impl<R: Resource> Pool<R> {
     /// # Cancel safety
     /// Once polled, the pool is closed and drains without it.
     pub async fn close(&self) {
-        self.shared.update(State::handle_close);
-        loop {
-            let progress = self.shared.progress.listen();
-            if self.shared.update(|state| state.is_drained()) {
-                return;
+        self.family().for_each(|pool| pool.update(State::handle_close));
+        for pool in self.family() {
+            loop {
+                let progress = pool.progress.listen();
+                if pool.update(|state| state.is_drained()) {
+                    break;
+                }
+                progress.await;
             }
-            progress.await;
         }
     }
 
@@ -162,7 +164,10 @@ impl<R: Resource> Pool<R> {
     pub async fn close_within(&self, timeout: Duration) -> Result<(), Error> {
         let drained = Timer::new().timeout(timeout, self.close()).await;
         drained.ok_or_else(|| {
-            self.shared.update(|state| state.error(ErrorKind::Draining, Some(timeout)))
+            let slow = self.family().find(|pool| !pool.update(|state| state.is_drained()));
+            slow.as_ref()
+                .unwrap_or(&self.shared)
+                .update(|state| state.error(ErrorKind::Draining, Some(timeout)))
         })
     }
 

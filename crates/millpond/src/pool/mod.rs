@@ -1,11 +1,12 @@
 //! The handle that users hold.
 
+mod branches;
 mod builder;
 mod closures;
 mod control;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use builder::Builder;
@@ -16,6 +17,7 @@ use crate::lend::{Acquire, Shared};
 use crate::observe::{Report, Stats};
 use crate::resource::Resource;
 use crate::run::TaskKind;
+use crate::settings::Settings;
 use crate::state::{State, Wait};
 use crate::time::rounded;
 
@@ -34,7 +36,7 @@ use crate::time::rounded;
 /// ```
 pub struct Pool<R: Resource> {
     shared: Arc<Shared<R>>,
-    _open: Arc<ClosesOnDrop<R>>,
+    open: Arc<ClosesOnDrop<R>>,
 }
 
 impl<R: Resource> Pool<R> {
@@ -131,10 +133,9 @@ impl<R: Resource> Pool<R> {
     /// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn stats(&self) -> Stats {
-        self.shared.update(|state| {
-            state.count_acquires();
-            state.stats()
-        })
+        let mut stats = branches::own_stats(&self.shared);
+        self.add_branches_to(&mut stats);
+        stats
     }
 
     /// Lists every slot and waiter. It holds the pool's lock while it copies them.
@@ -149,14 +150,22 @@ impl<R: Resource> Pool<R> {
     /// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn report(&self) -> Report {
-        let (report, last_error) = self.shared.update(|state| state.report());
-        let describe = |(age, cause)| format!("{} ({:?} ago)", describe(&cause), rounded(age));
-        Report { last_error: last_error.map(describe), ..report }
+        let of = |pool: Arc<Shared<R>>| {
+            let (report, last_error) = pool.update(|state| state.report());
+            let describe = |(age, cause)| format!("{} ({:?} ago)", describe(&cause), rounded(age));
+            Report { last_error: last_error.map(describe), ..report }
+        };
+        Report { branches: self.family().skip(1).map(of).collect(), ..of(self.shared.clone()) }
     }
 
     /// The pool's name.
     pub fn name(&self) -> &str {
         &self.shared.backend.settings.name
+    }
+
+    /// The settings that it was built with. [`stats`](Self::stats) has the current `max_size`.
+    pub fn settings(&self) -> &Settings {
+        &self.shared.backend.settings
     }
 
     /// The resource that the pool was built from.
@@ -183,7 +192,7 @@ impl<R: Resource> Pool<R> {
 
 impl<R: Resource> Clone for Pool<R> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), _open: self._open.clone() }
+        Self { shared: self.shared.clone(), open: self.open.clone() }
     }
 }
 
@@ -193,10 +202,13 @@ impl<R: Resource> fmt::Debug for Pool<R> {
     }
 }
 
-struct ClosesOnDrop<R: Resource>(Arc<Shared<R>>);
+struct ClosesOnDrop<R: Resource> {
+    shared: Arc<Shared<R>>,
+    branches: Mutex<branches::Branches<R>>,
+}
 
 impl<R: Resource> Drop for ClosesOnDrop<R> {
     fn drop(&mut self) {
-        self.0.update(State::handle_close);
+        self.shared.update(State::handle_close);
     }
 }

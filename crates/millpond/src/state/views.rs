@@ -57,6 +57,7 @@ impl<T, Reply> State<T, Reply> {
             queue: queue.collect(),
             callers_give_up_after: self.overload.patience(self.now),
             last_error: None,
+            branches: Vec::new(),
         };
         (report, self.last_error.clone().map(|(at, cause)| (self.now - at, cause)))
     }

@@ -20,7 +20,7 @@ use crate::settings::Settings;
 use crate::state::{Effect, Effects, Entry, Epoch, Progress, Request, State, Verdict};
 use crate::time::{Time, rounded};
 
-pub(crate) type Spawner = Box<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
+pub(crate) type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
 
 pub(crate) struct Shared<R: Resource> {
     pub(crate) backend: Backend<R>,
@@ -32,7 +32,7 @@ pub(crate) struct Shared<R: Resource> {
     /// The timer holds no strong reference to the pool, so it has a share in this instead.
     wake_timer: Arc<Event>,
     runtimes: Runtimes,
-    spawner: Option<Spawner>,
+    pub(crate) spawner: Option<Spawner>,
 }
 
 /// An item, and its way back to the pool. That cycle ends when the pool closes its items.
