@@ -3,6 +3,7 @@
 //!
 //! The seed fixes each task's choices and the order of the faults, though not their timing.
 
+mod cluster;
 mod jobs;
 mod service;
 mod transfers;

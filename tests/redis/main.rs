@@ -1,6 +1,7 @@
 //! The Redis driver on real servers.
 
 mod bad_day;
+mod cluster;
 mod connecting;
 mod errors;
 mod failover;

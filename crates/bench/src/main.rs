@@ -13,6 +13,7 @@ mod mysql;
 mod overload;
 mod pings;
 mod redis;
+mod redis_cluster;
 mod turnstile;
 
 fn main() -> std::io::Result<()> {
@@ -34,6 +35,7 @@ fn main() -> std::io::Result<()> {
     blocking::run(&mut bench);
     growth::run(&mut bench);
     redis::run(&mut bench);
+    redis_cluster::run(&mut bench);
     mysql::run(&mut bench);
     adapters::run(&mut bench);
     overload::run(&mut bench)?;

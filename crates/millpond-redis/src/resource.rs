@@ -112,7 +112,7 @@ impl Redis {
     }
 
     /// With [`Role::Replica`], connections spread over the listed hosts or the sentinels' replicas,
-    /// and a refused write retires nothing.
+    /// and a refused write retires nothing. On a cluster, the handle's reads go to replicas.
     pub fn role(self, role: Role) -> Self {
         self.with(|config| config.role = role)
     }
@@ -172,10 +172,12 @@ impl Resource for Redis {
     }
 
     fn condition(&self, connection: &mut Connection) -> Condition {
+        connection.router = None;
         connection.link.condition()
     }
 
     async fn finish(&self, connection: &mut Connection) {
+        connection.router = None;
         connection.link.finish().await;
     }
 

@@ -8,18 +8,20 @@ mod mysql_proxy;
 mod process;
 mod proxy;
 mod redis;
+mod redis_cluster;
 mod redis_front;
 
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+pub use self::redis::RedisServer;
 pub use certificates::Certificates;
 pub use fake::{Act, Call, Fake, FakeError, Item};
 pub use mysql::MySqlServer;
 pub use mysql_proxy::{Imitating, MySqlProxy};
 pub use process::{Example, free_port};
 pub use proxy::Proxy;
-pub use redis::RedisServer;
+pub use redis_cluster::RedisCluster;
 pub use redis_front::RedisFront;
 
 use millpond::{Pool, Resource};

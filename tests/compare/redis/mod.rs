@@ -6,7 +6,7 @@ use millpond::Pool;
 use millpond_redis::redis::aio::{ConnectionLike, MultiplexedConnection};
 use millpond_redis::redis::{self, Cmd, ErrorKind, RedisError, RedisResult, Value, cmd};
 use millpond_redis::{Redis, RedisPool};
-use testbed::{PATIENCE, RedisServer};
+use testbed::{PATIENCE, RedisCluster, RedisServer};
 
 use super::*;
 
@@ -18,6 +18,10 @@ const REFUSALS: &[(&str, fn(&Variant, bool) -> bool)] = &[
     ("names a connection that the next command may not get", |_, on_handle| on_handle),
     ("blocks, so its reply must be waited for", |_, on_handle| on_handle),
     ("reaches beyond the key prefix", |variant, _| !variant.prefix.is_empty()),
+    ("its keys are in different hash slots", |variant, _| variant.moves_slot_at.is_some()),
+    ("is not bound to a slot", |variant, _| variant.moves_slot_at.is_some()),
+    ("cannot be inside MULTI on a cluster", |variant, _| variant.moves_slot_at.is_some()),
+    ("this lease writes to other nodes", |variant, _| variant.moves_slot_at.is_some()),
 ];
 
 /// Blocking commands time out only as often as `hz` says.
@@ -25,11 +29,19 @@ const CONFIG: &str = "hz 500\nuser other on >secret ~* &* +@all -incr";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn redis_pool_equals_a_new_connection() {
-    compare("Redis", &Servers::start().await, 150).await;
+    compare("Redis", &Servers::start(None).await, 150).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn redis_cluster_equals_a_single_server() {
+    let cluster = RedisCluster::with_config(3, false, CONFIG);
+    compare("Redis Cluster", &Servers::start(Some(cluster)).await, 60).await;
 }
 
 struct Servers {
     server: RedisServer,
+    /// If there is one, the pool goes there instead.
+    cluster: Option<RedisCluster>,
     /// The server's own list of the commands that have keys, with their arities.
     commands: Vec<(String, i64)>,
 }
@@ -38,6 +50,8 @@ struct Servers {
 struct Variant {
     protocol: u8,
     prefix: &'static str,
+    /// On a cluster, the visit before which the busiest slot goes to another node.
+    moves_slot_at: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,10 +65,10 @@ enum Step {
 }
 
 impl Servers {
-    async fn start() -> Self {
+    async fn start(cluster: Option<RedisCluster>) -> Self {
         let server = RedisServer::with_config(CONFIG);
         let commands = vocabulary::keyed_commands(&mut connect(&server.url()).await).await;
-        Self { server, commands }
+        Self { server, cluster, commands }
     }
 }
 
@@ -63,36 +77,57 @@ impl Subject for Servers {
     type Step = Step;
 
     fn variant(&self, rng: &mut Rng) -> Variant {
-        Variant { protocol: rng.u8(2..=3), prefix: ["", "", "app:", "[a]?\\"][rng.usize(..4)] }
+        Variant {
+            protocol: rng.u8(2..=3),
+            prefix: ["", "", "app:", "[a]?\\"][rng.usize(..4)],
+            moves_slot_at: self.cluster.as_ref().map(|_| rng.usize(..16)),
+        }
     }
 
     fn vocabulary(&self, rng: &mut Rng) -> Vec<Step> {
-        vocabulary::draw(&self.commands, rng)
+        vocabulary::draw(&self.commands, self.cluster.is_some(), rng)
     }
 
     async fn run(&self, side: Side, variant: &Variant, script: &[Visit<Step>]) -> Transcript {
-        let mut admin = connect(&self.server.url()).await;
-        for line in ["FLUSHALL", "SCRIPT FLUSH"] {
-            command(line).exec_async(&mut admin).await.unwrap();
+        let cluster = self.cluster.as_ref().filter(|_| side == Side::Pool);
+        let servers = cluster.map_or(std::slice::from_ref(&self.server), |cluster| &cluster.nodes);
+        let mut admins = Vec::new();
+        for server in servers {
+            let mut admin = connect(&server.url()).await;
+            redis::pipe()
+                .cmd("FLUSHALL")
+                .cmd("SCRIPT")
+                .arg("FLUSH")
+                .exec_async(&mut admin)
+                .await
+                .unwrap();
+            admins.push(admin);
         }
-        let url = format!("{}?protocol={}", self.server.url(), variant.protocol);
+        let url = format!("{}?protocol={}", servers[0].url(), variant.protocol);
         let replies = match side {
-            Side::Pool => through_pool(&url, variant, script).await,
+            Side::Pool => through_pool(&url, cluster, variant, script).await,
             Side::Oracle => through_client(&url, script).await,
         };
         let prefix = if side == Side::Pool { variant.prefix } else { "" };
         let mut data = Vec::new();
-        for database in 0..3 {
-            cmd("SELECT").arg(database).exec_async(&mut admin).await.unwrap();
-            let keys = read_all(&mut admin, prefix).await;
-            data.extend(keys.into_iter().map(|key| format!("{database} {key}")));
+        for database in 0..if cluster.is_some() { 1 } else { 3 } {
+            for admin in &mut admins {
+                cmd("SELECT").arg(database).exec_async(admin).await.unwrap();
+                let keys = read_all(admin, prefix).await;
+                data.extend(keys.into_iter().map(|key| format!("{database} {key}")));
+            }
         }
         data.sort();
         Transcript { replies, data: data.join("\n    ") }
     }
 }
 
-async fn through_pool(url: &str, variant: &Variant, script: &[Visit<Step>]) -> Vec<Vec<Reply>> {
+async fn through_pool(
+    url: &str,
+    cluster: Option<&RedisCluster>,
+    variant: &Variant,
+    script: &[Visit<Step>],
+) -> Vec<Vec<Reply>> {
     let pool = Pool::builder(Redis::from_url(url).unwrap().prefix(variant.prefix)).max_size(1);
     let mut pool = RedisPool::from(pool.acquire_timeout(PATIENCE).build().unwrap());
     let judge = |outcome: RedisResult<String>, on_handle| match outcome {
@@ -109,7 +144,11 @@ async fn through_pool(url: &str, variant: &Variant, script: &[Visit<Step>]) -> V
         outcome => Reply::Said(outcome.unwrap_or_else(describe)),
     };
     let mut replies = Vec::new();
-    for visit in script {
+    for (number, visit) in script.iter().enumerate() {
+        if let Some(cluster) = cluster.filter(|_| variant.moves_slot_at == Some(number)) {
+            let slot = cluster.slot("{t}");
+            cluster.move_slot(slot, (cluster.owner(slot) + 1) % 3);
+        }
         let mut said = Vec::new();
         if let Visit::Handle(step) = visit {
             said.push(judge(step.run(&mut pool).await, true));

@@ -14,15 +14,18 @@ const DATA: &str = "SET K V|SET K N|GET K|GET K|INCR K|APPEND K V|GETDEL K|SETNX
     XREADGROUP GROUP g STREAMS STREAMS K >|KEYS {t}*|DBSIZE|FLUSHDB|ECHO V|PING|PUBLISH V V|\
     EVAL return(redis.call('INCR',KEYS[1])) 1 K|EVAL return{1.5,true,{ok='x'}} 0|EVAL return(1) 2 K K|\
     EVAL_RO return(redis.call('DEL',KEYS[1])) 1 K|EVALSHA 0000000000000000000000000000000000000000 1 K|\
-    NONSENSE K|GET|MSET K V K|OBJECT NONSENSE K|WAIT 0 1";
+    MSET K V K|WAIT 0 1";
 
-/// It has no wrong password: inside `MULTI`, Redis 8.8 never finishes its reply to that.
-const SESSION: &str = "MULTI|MULTI|multi|EXEC|EXEC|EXEC|DISCARD|WATCH K|WATCH K K|UNWATCH|CLIENT GETNAME|\
-    CLIENT SETNAME V|CLIENT INFO|CLIENT TRACKING on|CLIENT GETREDIR|CLIENT NO-EVICT on|ACL WHOAMI|\
-    AUTH other secret|HELLO 2|HELLO 3|HELLO 4|RESET|SUBSCRIBE V|MONITOR|CLIENT REPLY off";
+const TRANSACTIONS: &str = "MULTI|MULTI|multi|EXEC|EXEC|EXEC|DISCARD|WATCH K|WATCH K K|UNWATCH";
 
-const DATABASES: &str = "SELECT 1|SELECT 2|SELECT 0|SELECT 99|SELECT x|MOVE K 1|COPY K K DB 2|SWAPDB 0 1|\
-    EVAL redis.call('SELECT',1) 0|SORT K BY {t}* GET # GET {t}*|SCAN 0 COUNT 1000 MATCH {t}*|READONLY";
+/// What a cluster lacks or, by design, does in another way: databases, a lease's own state, and
+/// errors while `MULTI` queues. It has no wrong password: inside `MULTI`, Redis 8.8 never finishes
+/// its reply to that.
+const ONE_SERVER: &str = "CLIENT GETNAME|CLIENT SETNAME V|CLIENT INFO|CLIENT TRACKING on|CLIENT GETREDIR|\
+    CLIENT NO-EVICT on|ACL WHOAMI|AUTH other secret|HELLO 2|HELLO 3|HELLO 4|RESET|SUBSCRIBE V|MONITOR|\
+    CLIENT REPLY off|READONLY|SELECT 1|SELECT 2|SELECT 0|SELECT 99|SELECT x|MOVE K 1|COPY K K DB 2|\
+    SWAPDB 0 1|EVAL redis.call('SELECT',1) 0|SORT K BY {t}* GET # GET {t}*|SCAN 0 COUNT 1000 MATCH {t}*|\
+    NONSENSE K|GET|OBJECT NONSENSE K";
 
 const SCRIPTS: &[&str] = &[
     "return redis.call('INCRBY', KEYS[1], ARGV[1])",
@@ -40,7 +43,7 @@ pub async fn keyed_commands(on: &mut MultiplexedConnection) -> Vec<(String, i64)
         let (name, arity, flags, first_key): (String, i64, Vec<String>, i64) =
             redis::from_redis_value(Value::Array(info[..4].into())).unwrap();
         let (name, has) = (name.to_uppercase(), |flag| flags.iter().any(|other| other == flag));
-        let is_steady = !UNSTEADY.split(' ').any(|part| name.contains(part));
+        let is_steady = name != "MOVE" && !UNSTEADY.split(' ').any(|part| name.contains(part));
         let is_data = (has("write") || has("readonly")) && !has("blocking") && !has("module");
         ((first_key > 0 || has("movablekeys")) && is_data && is_steady).then_some((name, arity))
     };
@@ -49,9 +52,9 @@ pub async fn keyed_commands(on: &mut MultiplexedConnection) -> Vec<(String, i64)
     commands
 }
 
-pub fn draw(commands: &[(String, i64)], rng: &mut Rng) -> Vec<Step> {
+pub fn draw(commands: &[(String, i64)], is_cluster: bool, rng: &mut Rng) -> Vec<Step> {
     let mut step = || {
-        let line = |rng: &mut Rng| line(commands, rng);
+        let line = |rng: &mut Rng| line(commands, is_cluster, rng);
         let lines = |rng: &mut Rng| (0..rng.usize(1..5)).map(|_| line(rng)).collect();
         match rng.u8(..20) {
             0..2 => Step::Pipeline(lines(rng)),
@@ -64,11 +67,11 @@ pub fn draw(commands: &[(String, i64)], rng: &mut Rng) -> Vec<Step> {
     (0..24).map(|_| step()).collect()
 }
 
-fn line(commands: &[(String, i64)], rng: &mut Rng) -> String {
+fn line(commands: &[(String, i64)], is_cluster: bool, rng: &mut Rng) -> String {
     let group = match rng.u8(..20) {
-        0..5 => SESSION,
-        5..7 => DATABASES,
-        7..16 => DATA,
+        0..3 => TRANSACTIONS,
+        3..7 if !is_cluster => ONE_SERVER,
+        3..16 => DATA,
         _ => {
             let (name, arity) = &commands[rng.usize(..commands.len())];
             let count =
@@ -83,7 +86,9 @@ fn line(commands: &[(String, i64)], rng: &mut Rng) -> String {
 
 fn fill(template: &str, rng: &mut Rng) -> String {
     let word = |word: &str| match word {
-        "K" => ["{t}1", "{t}1", "{t}2", "{t}2", "{t}3", "a", "b"][rng.usize(..7)].into(),
+        // Most share a slot, or a cluster would refuse too many commands.
+"K" if rng.u8(..8) == 0 => ["a", "b"][rng.usize(..2)].into(),
+"K" => format!("{{t}}{}", rng.u8(1..4)),
         "V" => ["x", "y", "STORE"][rng.usize(..3)].into(),
         "N" => rng.u8(1..4).to_string(),
         "N-N" => format!("{}-1", rng.u8(1..9)),

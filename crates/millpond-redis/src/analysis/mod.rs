@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 use catalog::Catalog;
 use keys::Keys;
 use prefix::Prefix;
+pub(crate) use prefix::cursor;
 #[cfg(fuzzing)]
 pub use request::check_analysis;
 pub(crate) use request::{Answer, Audience, Call, Replies, Request, Step};
@@ -134,6 +135,15 @@ pub(crate) fn name(command: &Cmd) -> String {
 }
 
 impl Spec {
+    /// Whether its only key is the word after its name.
+    pub(crate) fn has_one_key(&self) -> bool {
+        matches!(self.keys, Keys::Range { first: 1, last: 1, .. })
+    }
+
+    pub(crate) fn may_have_keys(&self) -> bool {
+        self.keys != Keys::Keyless
+    }
+
     fn is_listed(&self) -> bool {
         !matches!(self.keys, Keys::Unlisted)
     }

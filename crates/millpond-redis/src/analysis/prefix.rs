@@ -19,6 +19,10 @@ impl Prefix {
             .then(|| Self { text: text.into(), glob: text.iter().flat_map(escape).collect() })
     }
 
+    pub(crate) fn before(&self, key: &[u8]) -> Vec<u8> {
+        [&self.text, key].concat()
+    }
+
     /// Appends the command in the server's protocol, or says why it is refused.
     pub(crate) fn write(
         &self,
@@ -93,7 +97,7 @@ impl Prefix {
 }
 
 /// The place and digits of a `SCAN` cursor, which only the packed command shows.
-fn cursor(command: &Cmd) -> Option<(usize, Vec<u8>)> {
+pub(crate) fn cursor(command: &Cmd) -> Option<(usize, Vec<u8>)> {
     let at = command.args_iter().position(|arg| matches!(arg, Arg::Cursor))?;
     match redis::parse_redis_value(&command.get_packed_command())
         .ok()?

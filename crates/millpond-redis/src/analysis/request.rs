@@ -82,6 +82,21 @@ impl Request {
         }
     }
 
+    /// A call that has passed once already, for a cluster's node. Its reply is always awaited.
+    pub(crate) fn routed(call: Call<'_>, rules: &Rules, is_asking: bool) -> RedisResult<Self> {
+        let mut request = Self::default();
+        if is_asking {
+            request.add_asking();
+        }
+        request.fill(call, rules, Audience::Lease)?;
+        Ok(Self { is_unawaited: false, ..request })
+    }
+
+    /// It counts only for the next command or transaction, so it leaves no state.
+    pub(crate) fn add_asking(&mut self) {
+        self.add_own(&redis::cmd("ASKING"), None);
+    }
+
     /// A command of the driver's own, which is sent as it is.
     pub(crate) fn own(command: &Cmd) -> Self {
         let mut request = Self::default();
@@ -125,7 +140,7 @@ impl Request {
         }
     }
 
-    pub(crate) fn add_own(&mut self, command: &Cmd, step: Option<Step>) {
+    fn add_own(&mut self, command: &Cmd, step: Option<Step>) {
         command.write_packed_command(&mut self.bytes);
         self.steps.extend(step.map(|step| (self.replies, step)));
         self.replies += 1;

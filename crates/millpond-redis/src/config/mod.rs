@@ -36,6 +36,10 @@ pub(crate) struct Config {
     pub(crate) max_reply_size: usize,
     /// Set once the address has proved to be a proxy that hangs up on commands it does not know.
     pub(crate) is_strict_proxy: Arc<AtomicBool>,
+    /// Whether this is one node of a cluster, rather than what the user named.
+    pub(crate) is_node: bool,
+    /// Set when a connection fails or stalls. In a cluster, that calls for a new map.
+    pub(crate) is_troubled: Arc<AtomicBool>,
 }
 
 /// What to ask the sentinels for, and their own login.
@@ -68,6 +72,8 @@ impl Config {
             reply_timeout: Duration::from_secs(10),
             max_reply_size: 1 << 30,
             is_strict_proxy: Arc::default(),
+            is_node: false,
+            is_troubled: Arc::default(),
         }
     }
 

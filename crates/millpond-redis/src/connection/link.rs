@@ -24,6 +24,9 @@ const ABANDONED_LIMIT: Duration = Duration::from_secs(2);
 /// The same if hanging up would cut it short: it is one of several, half sent, or held back.
 const UNFINISHED_LIMIT: Duration = Duration::from_secs(10);
 
+/// How long a reply may take, on top of a few round trips, before other ways are looked for.
+const STALL: Duration = Duration::from_millis(200);
+
 const DEPOSED: &str = "the sentinels named another primary";
 
 pub(crate) struct Link {
@@ -57,6 +60,26 @@ impl Link {
             ending: None,
             just_answered: false,
         }
+    }
+
+    /// Looks over a borrower's call.
+    #[inline]
+    pub(crate) async fn prepare(&mut self, call: Call<'_>) -> RedisResult<Request> {
+        if let Some(request) = Request::if_known(call, &self.session.rules, Audience::Lease)? {
+            return Ok(request);
+        }
+        // Boxed, or every command's future would be as large as this one.
+        Box::pin(self.learn(call)).await?;
+        Request::new(call, &self.session.rules, Audience::Lease)
+    }
+
+    /// An exchange for a borrower.
+    #[inline]
+    pub(crate) async fn serve(&mut self, request: Request) -> RedisResult<Answer> {
+        let _span = self.site.address().span(&request, self.session.database);
+        let answer = self.exchange(request, || false).await;
+        self.just_answered = true;
+        answer
     }
 
     /// Sends a request and waits for its replies, or until `is_closed`.
@@ -151,6 +174,9 @@ impl Link {
 
     fn judge_silence(&mut self) -> RedisResult<()> {
         let (quiet, blocks) = (self.watchdog.quiet, self.wait.is_some());
+        if !quiet.is_zero() && !blocks && self.is_stalled() {
+            self.site.config().is_troubled.store(true, Relaxed);
+        }
         if self.site.is_deposed() && !quiet.is_zero() {
             self.end_wait(DEPOSED);
         }
@@ -177,6 +203,7 @@ impl Link {
 
     fn fail(&mut self, error: RedisError) -> RedisError {
         self.wire = Err(Loss::Failed);
+        self.site.config().is_troubled.store(true, Relaxed);
         self.ending.map_or(error, |(reason, _)| in_doubt(io::ErrorKind::ConnectionAborted, reason))
     }
 
@@ -198,6 +225,10 @@ impl Link {
         self.watchdog.quiet.is_zero()
     }
 
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.watchdog.unanswered >= STALL + 3 * self.site.greeting.round_trip
+    }
+
     /// How long the oldest reply has been awaited, as of the last tick.
     pub(crate) fn unanswered(&self) -> Duration {
         self.watchdog.unanswered
@@ -210,7 +241,7 @@ impl Link {
             rules.catalog.forbid();
         }
         let Some(question) = rules.catalog.question(call) else { return Ok(()) };
-        let reply = if self.session.is_in_multi() || self.session.owed() > 0 {
+        let reply = if self.session.stage().is_in_multi || self.session.awaits_change() {
             // Here the question could become part of the borrower's transaction.
             let aside = async {
                 let (mut wire, _) = wire::open(self.site.config(), self.site.address()).await?;

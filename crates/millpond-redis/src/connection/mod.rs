@@ -9,8 +9,8 @@ use std::fmt;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
 
-use crate::analysis::{Answer, Audience, Call, Request};
-use crate::session::Session;
+use crate::analysis::{Answer, Call};
+use crate::session::Stage;
 pub(crate) use link::Link;
 
 /// An exclusive connection. It is a [`ConnectionLike`], and so is its lease, so all of the client's
@@ -31,31 +31,32 @@ pub(crate) use link::Link;
 /// gives errors.
 pub struct Connection {
     pub(crate) link: Link,
+    /// Set while it is on loan from a cluster's handle.
+    pub(crate) router: Option<Box<dyn Router>>,
+}
+
+/// Takes a lease's calls, when they may be for other servers than its own.
+pub(crate) trait Router: Send + Sync {
+    fn call<'a>(&'a mut self, home: &'a mut Link, call: Call<'a>) -> RedisFuture<'a, Answer>;
+
+    fn stage(&self, home: &Link) -> Stage;
 }
 
 impl Connection {
     pub(crate) fn new(link: Link) -> Self {
-        Self { link }
+        Self { link, router: None }
     }
 
-    fn session(&self) -> &Session {
-        &self.link.session
+    fn stage(&self) -> Stage {
+        self.router.as_ref().map_or(self.link.session.stage(), |router| router.stage(&self.link))
     }
 
     async fn call(&mut self, call: Call<'_>) -> RedisResult<Answer> {
-        let link = &mut self.link;
-        let request = match Request::if_known(call, &link.session.rules, Audience::Lease)? {
-            Some(request) => request,
-            None => {
-                // Boxed, or every command's future would be as large as this one.
-                Box::pin(link.learn(call)).await?;
-                Request::new(call, &link.session.rules, Audience::Lease)?
-            }
-        };
-        let _span = link.site.address().span(&request, link.session.database);
-        let answer = link.exchange(request, || false).await;
-        link.just_answered = true;
-        answer
+        if let Some(router) = &mut self.router {
+            return router.call(&mut self.link, call).await;
+        }
+        let request = self.link.prepare(call).await?;
+        self.link.serve(request).await
     }
 }
 
@@ -76,7 +77,7 @@ impl ConnectionLike for Connection {
     }
 
     fn get_db(&self) -> i64 {
-        self.session().database
+        self.link.session.database
     }
 }
 

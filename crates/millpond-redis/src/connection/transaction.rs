@@ -60,15 +60,15 @@ impl Connection {
         let watch = cmd("WATCH").arg(keys).take();
         loop {
             watch.exec_async(self).await?;
-            let watches_ended = self.session().watches_ended;
+            let watches_ended = self.stage().watches_ended;
             let outcome = match plan.clone()(self).await {
                 Ok(writes) => self.commit(writes, watches_ended).await.map_err(E::from),
                 Err(error) => Err(error),
             };
             // Without an `EXEC`, the keys would go on to abort this lease's next transaction.
-            if self.session().is_in_multi() {
+            if self.stage().is_in_multi {
                 _ = cmd("DISCARD").exec_async(self).await;
-            } else if self.session().is_watching {
+            } else if self.stage().is_watching {
                 _ = cmd("UNWATCH").exec_async(self).await;
             }
             if let Some(replies) = outcome? {
@@ -84,12 +84,12 @@ impl Connection {
         watches_ended: u64,
     ) -> RedisResult<Option<Value>> {
         // A command that the plan cancelled may yet end the watch.
-        if self.session().owed() > 0 {
+        if self.link.session.awaits_change() {
             _ = cmd("PING").exec_async(self).await;
         }
         if writes.is_empty() {
             Ok(Some(Value::Array(Vec::new())))
-        } else if self.session().watches_ended != watches_ended || self.session().is_in_multi() {
+        } else if self.stage().watches_ended != watches_ended || self.stage().is_in_multi {
             Err(refused("a transaction", "has lost its watch to a MULTI or UNWATCH in its plan"))
         } else {
             writes.atomic().query_async(self).await

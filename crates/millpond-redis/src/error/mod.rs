@@ -83,6 +83,14 @@ pub(crate) fn in_doubt(kind: io::ErrorKind, problem: impl std::fmt::Display) -> 
     io::Error::new(kind, format!("{problem}; the command may have run")).into()
 }
 
+/// The error of a call that went out in parts, of which some may have run by now.
+pub(crate) fn after_part(error: RedisError, has_run: bool) -> RedisError {
+    if has_run && error.outcome() == Outcome::NotRun {
+        return in_doubt(io_kind(&error), format_args!("only a part was sent: {error}"));
+    }
+    error
+}
+
 /// Settings that cannot work. Trying again does not help.
 pub(crate) fn bad_settings(problem: impl ToString) -> RedisError {
     (ErrorKind::InvalidClientConfig, "cannot connect with these settings", problem.to_string())

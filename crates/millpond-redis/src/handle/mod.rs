@@ -1,20 +1,24 @@
 //! The handle that takes commands with no lease in sight.
 
+mod cluster;
 mod node;
 mod shared;
 mod subscription;
 
-use std::sync::Arc;
+use std::panic::Location;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
+use futures::FutureExt;
 use futures::channel::oneshot;
 use millpond::{Lease, Pool, Timer};
 use redis::aio::{ConnectionLike, PubSub};
-use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
+use redis::{Cmd, Pipeline, RedisFuture, RedisResult, ToRedisArgs, Value};
 
 use crate::analysis::{Answer, Audience, Call, Request};
 use crate::error::{before_sending, no_connection, not_sent};
 use crate::{Redis, wire};
+use cluster::Cluster;
 use node::Node;
 pub use subscription::{Event, Subscription};
 
@@ -42,6 +46,7 @@ pub struct RedisPool(Arc<Servers>);
 struct Servers {
     /// The pool that the user built.
     root: Arc<Node>,
+    cluster: OnceLock<Arc<Cluster>>,
 }
 
 impl RedisPool {
@@ -60,7 +65,71 @@ impl RedisPool {
     /// As [`Pool::acquire`].
     #[track_caller]
     pub fn acquire(&self) -> impl Future<Output = RedisResult<Lease<Redis>>> + Send {
-        futures::TryFutureExt::map_err(self.pool().acquire(), no_connection)
+        self.pool().acquire().map(|lease| {
+            let mut lease = lease.map_err(no_connection)?;
+            self.cluster().inspect(|cluster| cluster.adopt(&mut lease));
+            Ok(lease)
+        })
+    }
+
+    /// Gets a connection to the node that has `key`. Unless the server is a cluster, that is the
+    /// same as [`acquire`](Self::acquire).
+    ///
+    /// ```no_run
+    /// # use millpond_redis::redis::{self, AsyncCommands};
+    /// # async fn double(pool: millpond_redis::RedisPool) -> redis::RedisResult<()> {
+    /// let mut lease = pool.acquire_for("{cart:7}:total").await?;
+    /// lease
+    ///     .transaction("{cart:7}:total", async |connection| {
+    ///         let total: i64 = connection.get("{cart:7}:total").await?;
+    ///         Ok(redis::pipe().set("{cart:7}:due", total).ignore().clone())
+    ///     })
+    ///     .await
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    /// As [`Pool::acquire`].
+    #[track_caller]
+    pub fn acquire_for<K: ToRedisArgs>(
+        &self,
+        key: K,
+    ) -> impl Future<Output = RedisResult<Lease<Redis>>> + Send + use<'_, K> {
+        let (key, caller, anywhere) = (key.to_redis_args(), Location::caller(), self.acquire());
+        async move {
+            // The first connection is what shows a cluster.
+            let first = if self.cluster().is_none() { Some(anywhere.await?) } else { None };
+            match (self.cluster(), first) {
+                (Some(cluster), _) => {
+                    cluster.acquire_for(key.first().map_or(&[], |key| key), caller).await
+                }
+                (None, Some(lease)) => Ok(lease),
+                (None, None) => unreachable!("a cluster is never forgotten"),
+            }
+        }
+    }
+
+    /// The pool of each of a cluster's primaries, for commands that speak of one server, such as
+    /// `INFO`. Its leases are plain connections to that node. Any other server gives the one pool.
+    ///
+    /// ```no_run
+    /// # use millpond_redis::redis;
+    /// # async fn memory(pool: millpond_redis::RedisPool) -> Result<(), Box<dyn std::error::Error>> {
+    /// for node in pool.nodes().await? {
+    ///     let info: String = redis::cmd("INFO").query_async(&mut node.acquire().await?).await?;
+    ///     println!("{}: {info}", node.name());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn nodes(&self) -> RedisResult<Vec<Pool<Redis>>> {
+        if self.cluster().is_none() {
+            drop(self.acquire().await?);
+        }
+        let Some(cluster) = self.cluster() else { return Ok(vec![self.pool().clone()]) };
+        Ok(cluster.current_primaries().await.iter().map(|(_, node)| node.pool().clone()).collect())
     }
 
     /// Opens the client's own pub/sub connection, with the pool's address, login and TLS settings.
@@ -85,9 +154,16 @@ impl RedisPool {
         opened.await.ok().flatten().unwrap_or_else(late).map_err(before_sending)
     }
 
-    /// The pool underneath, for its stats, `close` and the rest.
+    /// The pool underneath, for its stats, `close` and the rest. They cover all of a cluster's nodes.
     pub fn pool(&self) -> &Pool<Redis> {
         self.0.root.pool()
+    }
+
+    #[inline]
+    fn cluster(&self) -> Option<&Arc<Cluster>> {
+        let Servers { root, cluster } = &*self.0;
+        let layout = root.pool().resource().topology.layout()?;
+        Some(cluster.get_or_init(|| Cluster::start(root, layout)))
     }
 
     async fn call(&self, call: Call<'_>) -> RedisResult<Answer> {
@@ -100,7 +176,9 @@ impl RedisPool {
                     Request::new(call, rules, Audience::Anyone)?
                 }
             };
-            if let Some(answer) = root.send(request).await? {
+            if let Some(cluster) = self.cluster() {
+                return Box::pin(cluster.call(call, request)).await;
+            } else if let Some(answer) = root.send(request).await? {
                 return Ok(answer);
             }
         }
@@ -109,7 +187,7 @@ impl RedisPool {
 
 impl From<Pool<Redis>> for RedisPool {
     fn from(pool: Pool<Redis>) -> Self {
-        Self(Arc::new(Servers { root: Arc::new(Node::new(pool)) }))
+        Self(Arc::new(Servers { root: Arc::new(Node::new(pool)), cluster: OnceLock::new() }))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use millpond::{Lease, Pool, Timer};
@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, Notify};
 use super::shared::{Line, Reply, submit};
 use crate::Redis;
 use crate::analysis::{Call, Request};
-use crate::config::Config;
+use crate::config::{Address, Config};
 use crate::error::{before_sending, no_connection, not_sent, refused};
 
 /// A request with more bytes or commands than this would hold up others, and gains nothing by
@@ -31,6 +31,8 @@ pub(super) struct Node {
     /// Takes the reads while a line is stalled. Whatever stalled it may stall the next write too.
     relief: Arc<Line>,
     blockers: Blockers,
+    /// Set while a cluster's node is in trouble, so that it gets only what no other can do.
+    pub(super) is_avoided: AtomicBool,
 }
 
 impl Node {
@@ -41,7 +43,7 @@ impl Node {
         let line = || Arc::new(Line::new(pool.clone()));
         let (lines, (next_line, blockers)) =
             ((0..count).map(|_| line()).collect(), Default::default());
-        Self { lines, next_line, relief: line(), blockers }
+        Self { lines, next_line, relief: line(), blockers, is_avoided: false.into() }
     }
 
     pub(super) fn pool(&self) -> &Pool<Redis> {
@@ -50,6 +52,15 @@ impl Node {
 
     pub(super) fn config(&self) -> &Config {
         &self.pool().resource().config
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.config().addresses[0]
+    }
+
+    /// Has the callers that wait for a shared connection route their requests again.
+    pub(super) fn send_back(&self) {
+        self.lines.iter().chain([&self.relief]).for_each(|line| line.send_back());
     }
 
     pub(super) async fn send(&self, request: Request) -> Reply {
@@ -90,6 +101,9 @@ impl Node {
             None => None,
         };
         let mut lease = self.pool().acquire().await.map_err(no_connection)?;
+        if self.pool().resource().topology.layout().is_some() {
+            return Ok(None);
+        }
         Lease::set_holder(&lease, request.name.clone());
         let answer = lease.link.exchange(request, || self.pool().is_closed()).await?;
         lease.link.just_answered = true;
@@ -128,7 +142,7 @@ impl Blockers {
             self.count.fetch_add(1, Relaxed);
             Blocker(self)
         };
-        let limit = pool.resource().config.reply_timeout;
+        let limit = pool.settings().acquire_timeout;
         Timer::new().timeout(limit, admission).await.ok_or_else(|| {
             let problem = format!(
                 "pool {:?}: no turn within {limit:?}, as {} commands block already and one connection is kept for others; raise max_size",

@@ -17,16 +17,24 @@ pub(crate) struct Session {
     pub(crate) database: i64,
     /// Inside `MULTI`, the queued commands, whose real replies come with `EXEC`.
     queued: Option<Vec<Option<Step>>>,
-    pub(crate) is_watching: bool,
+    is_watching: bool,
     pub(crate) is_tainted: bool,
-    /// How often its watched keys have been let go.
-    pub(crate) watches_ended: u64,
+    watches_ended: u64,
     /// The most that the host can do, if an error has just shown that.
     pub(crate) host_ability: Option<Ability>,
     sent: usize,
     pub(crate) received: usize,
     /// The steps still unanswered, by the number of their reply.
     awaited: VecDeque<(usize, Step)>,
+}
+
+/// How far a session is with a transaction.
+#[derive(Clone, Copy)]
+pub(crate) struct Stage {
+    pub(crate) is_in_multi: bool,
+    pub(crate) is_watching: bool,
+    /// How often watched keys have been let go.
+    pub(crate) watches_ended: u64,
 }
 
 impl Session {
@@ -82,7 +90,12 @@ impl Session {
                         .zip(replies)
                         .for_each(|(step, reply)| self.apply(step, reply)),
                     // Any other error may have left the transaction open.
-                    Value::ServerError(error) => self.is_tainted |= error.code() != "EXECABORT",
+                    Value::ServerError(error) => {
+                        self.is_tainted |= !matches!(
+                            error.code(),
+                            "EXECABORT" | "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN"
+                        );
+                    }
                     _ => {}
                 }
             }
@@ -107,8 +120,14 @@ impl Session {
         (self.queued, self.is_watching) = (None, false);
     }
 
-    pub(crate) fn is_in_multi(&self) -> bool {
-        self.queued.is_some()
+    pub(crate) fn stage(&self) -> Stage {
+        let Self { is_watching, watches_ended, .. } = *self;
+        Stage { is_in_multi: self.queued.is_some(), is_watching, watches_ended }
+    }
+
+    /// Whether a reply that is still owed may change it.
+    pub(crate) fn awaits_change(&self) -> bool {
+        self.awaited.iter().any(|(_, step)| !matches!(step, Step::Strip(_)))
     }
 
     pub(crate) fn is_clean(&self) -> bool {

@@ -1,11 +1,12 @@
 //! Which servers there are, and which of them a new connection goes to.
 
 mod inspector;
+mod layout;
 mod sentinel;
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
@@ -13,9 +14,10 @@ use millpond_driver::{Ability, Advice, Hosts, Monitor, Placement, Role, Sighting
 use redis::RedisResult;
 
 use crate::config::{Address, Config};
-use crate::error::{bad_settings, not_sent, of_all_hosts};
+use crate::error::{bad_settings, before_sending, not_sent, of_all_hosts};
 use crate::wire::{self, Greeting, Mode, Wire};
 use inspector::Inspector;
+pub(crate) use layout::{Layout, SLOTS, beside, slot_of};
 use sentinel::{Sentinels, Watch};
 
 /// On a host that serves no data, a connection lives this long before it is replaced.
@@ -23,21 +25,51 @@ const SHORTEST_STAY: Duration = Duration::from_secs(1);
 
 /// One pool's way to its servers. It is made at the first connect, when the settings are final.
 #[derive(Default)]
-pub(crate) struct Topology(OnceLock<Source>);
+pub(crate) struct Topology {
+    source: OnceLock<Source>,
+    layout: OnceLock<Layout>,
+}
 
 enum Source {
-    Listed(Arc<Lineup>),
+    Listed(Mutex<Arc<Lineup>>),
     Sentinels(Arc<Sentinels>),
 }
 
 impl Topology {
+    /// What the first connection found, if the user's address has turned out to be a cluster's.
+    #[inline]
+    pub(crate) fn layout(&self) -> Option<&Layout> {
+        self.layout.get()
+    }
+
+    /// Sends new connections to these servers, and leaves those that are open where they are.
+    pub(crate) fn relist(&self, addresses: Vec<Address>) {
+        if let Some(Source::Listed(lineup)) = self.source.get() {
+            let mut lineup = lineup.lock().unwrap_or_else(PoisonError::into_inner);
+            if lineup.addresses != addresses {
+                *lineup = Lineup::new(&lineup.config, addresses);
+            }
+        }
+    }
     pub(crate) async fn connect(&self, config: &Arc<Config>) -> RedisResult<(Wire, Site)> {
-        let source = self.0.get_or_init(|| match &config.service {
-            None => Source::Listed(Lineup::new(config, config.addresses.clone())),
+        let (mut wire, site) = self.connect_to_best(config).await?;
+        if site.greeting.mode == Mode::Cluster && !config.is_node && self.layout().is_none() {
+            let layout = Layout::ask(&mut wire, site.address()).await.map_err(before_sending)?;
+            _ = self.layout.set(layout.unwrap_or_else(|| Layout::all_at(site.address())));
+        }
+        Ok((wire, site))
+    }
+
+    async fn connect_to_best(&self, config: &Arc<Config>) -> RedisResult<(Wire, Site)> {
+        let source = self.source.get_or_init(|| match &config.service {
+            None => Source::Listed(Lineup::new(config, config.addresses.clone()).into()),
             Some(service) => Source::Sentinels(Sentinels::new(config, service)),
         });
         let sentinels = match source {
-            Source::Listed(lineup) => return lineup.connect(None).await,
+            Source::Listed(lineup) => {
+                let lineup = lineup.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                return lineup.connect(None).await;
+            }
             Source::Sentinels(sentinels) => sentinels,
         };
         let watch = sentinels.watch();
@@ -132,7 +164,9 @@ impl Site {
 
     /// Reports an error which shows that the host can do no more than this.
     pub(crate) fn report(&mut self, ability: Ability) {
-        if ability > Ability::Nothing || self.connected.elapsed() >= SHORTEST_STAY {
+        // In a cluster it is the map that must change, and not this node's connections.
+        let is_settled = ability > Ability::Nothing || self.connected.elapsed() >= SHORTEST_STAY;
+        if is_settled && self.greeting.mode != Mode::Cluster {
             self.placement.report(ability);
         }
     }

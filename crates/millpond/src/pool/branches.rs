@@ -76,7 +76,7 @@ impl<R: Resource> Pool<R> {
         live.iter().for_each(|branch| total.add(&own_stats(branch)));
     }
 
-    fn forget_drained_branches(&self) {
+    pub(super) fn forget_drained_branches(&self) {
         let is_gone =
             |branch: &Arc<Shared<R>>| branch.update(|it| it.is_closed() && it.is_drained());
         for branch in self.family().skip(1).filter(is_gone) {

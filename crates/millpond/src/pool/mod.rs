@@ -150,6 +150,7 @@ impl<R: Resource> Pool<R> {
     /// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn report(&self) -> Report {
+        self.forget_drained_branches();
         let of = |pool: Arc<Shared<R>>| {
             let (report, last_error) = pool.update(|state| state.report());
             let describe = |(age, cause)| format!("{} ({:?} ago)", describe(&cause), rounded(age));

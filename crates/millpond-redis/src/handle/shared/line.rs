@@ -139,6 +139,11 @@ impl Line {
         self.answer(callers.into_iter().map(|caller| (caller, reply())));
     }
 
+    /// Has the callers of all queued jobs route them again.
+    pub(crate) fn send_back(&self) {
+        self.answer_queued(|_| true, || Ok(None));
+    }
+
     fn inbox(&self) -> MutexGuard<'_, Inbox> {
         self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -13,7 +13,6 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use futures::FutureExt;
 use millpond::Lease;
@@ -29,9 +28,6 @@ use crate::analysis::Replies;
 use crate::connection::Link;
 use crate::error::{executor_ended, no_connection, not_sent};
 use crate::topology::Looking;
-
-/// How long a reply may hold up the rest, on top of a few round trips.
-const STALL: Duration = Duration::from_millis(200);
 
 pub(super) struct Pump {
     line: Arc<Line>,
@@ -90,6 +86,10 @@ impl Pump {
         while self.duty == Duty::Pumping {
             let newcomers = self.line.next_number();
             match self.line.pool.acquire().await {
+                // The server has turned out to be one node of a cluster.
+                Ok(_) if self.line.pool.resource().topology.layout().is_some() => {
+                    self.line.send_back()
+                }
                 Ok(mut lease) => {
                     let mut turn =
                         Turn { bytes_received: lease.link.bytes_received(), ..Turn::default() };
@@ -164,7 +164,8 @@ impl Pump {
             return Poll::Pending;
         }
         // Each lease carries at least one batch, or a busy pool would starve the line.
-        if turn.has_sent && (lease.link.advice() != Advice::Stay || Lease::is_wanted(lease)) {
+        let is_spent = |link: &mut Link| link.session.is_tainted || link.advice() != Advice::Stay;
+        if turn.has_sent && (is_spent(&mut lease.link) || Lease::is_wanted(lease)) {
             turn.is_ending = true;
             return Poll::Ready(());
         }
@@ -245,7 +246,7 @@ impl Pump {
         if !link.unanswered().is_zero() {
             self.line.note_slow_reply();
         }
-        let is_stalled = link.unanswered() >= STALL + 3 * link.site.greeting.round_trip;
+        let is_stalled = link.is_stalled();
         if is_stalled && self.duty == Duty::Pumping && self.may_step_aside() {
             self.line.stalled.fetch_add(1, Relaxed);
             (self.duty, turn.is_ending) = (Duty::SteppedAside, true);

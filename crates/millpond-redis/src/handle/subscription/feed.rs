@@ -16,7 +16,7 @@ use redis::{Msg, PushInfo, PushKind, RedisError, RedisResult, Value, cmd};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Event;
-use crate::error::{before_sending, not_sent, pool_closed};
+use crate::error::{before_sending, not_sent, pool_closed, refused};
 use crate::handle::RedisPool;
 use crate::handle::node::Node;
 use crate::wire::{self, Wire};
@@ -81,8 +81,10 @@ impl Feeds {
 
     /// Gives a topic to the connection that should have it, which may have to be started.
     fn place(self: &Arc<Self>, order: Order) {
-        let Order::Join(_topic, _) = &order else { return };
-        let node = self.pool.0.root.clone();
+        let node = match (&order, self.pool.cluster()) {
+            (Order::Join((Kind::Shard, name), _), Some(cluster)) => cluster.node_for_channel(name),
+            _ => self.pool.0.root.clone(),
+        };
         let mut state = self.state();
         state.feeds.retain(|(_, feed)| !feed.is_closed());
         if let Some((_, feed)) = state.feeds.iter().find(|(other, _)| Arc::ptr_eq(other, &node)) {
@@ -187,6 +189,13 @@ impl Feed {
         };
         let command = match &order {
             Order::Join(topic, _) if !self.feeds.state().wanted.contains(topic) => return,
+            Order::Join((_, name), _)
+                if name.starts_with(b"__key") && self.feeds.pool.cluster().is_some() =>
+            {
+                let reason = "come from each node for its own keys; subscribe through each of `RedisPool::nodes`";
+
+                return self.fail(order, &refused("a cluster's keyspace notifications", reason));
+            }
             Order::Join(topic, _) => command("SUBSCRIBE", topic),
             Order::Leave(topic) => command("UNSUBSCRIBE", topic),
             Order::Ping => cmd("PING"),
@@ -248,8 +257,11 @@ impl Feed {
     }
 
     fn refuse(&mut self, error: RedisError) {
+        let cluster = self.feeds.pool.cluster();
+        let is_detour = cluster.is_some_and(|cluster| cluster.follow_refusal(&error, &self.node));
         match self.sent.pop_front() {
             Some(Order::Leave(topic)) => _ = self.active.remove(&topic),
+            Some(order @ Order::Join(..)) if is_detour => self.put_off.push(order),
             Some(order) => self.fail(order, &error),
             None => {}
         }
@@ -282,6 +294,7 @@ impl Feed {
             self.put_off.clear();
             return drop(self.feeds.events.send(None).await);
         }
+        self.feeds.pool.cluster().inspect(|cluster| cluster.want_refresh());
         if !self.active.is_empty() {
             self.feeds.emit(Event::Interrupted(error)).await;
         }
