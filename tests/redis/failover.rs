@@ -150,3 +150,25 @@ async fn replica_pool_spreads_and_goes_back_to_a_host_that_returns() {
     second.restart();
     eventually!(burst().await.iter().all(Result::is_ok) && has_share(second.url()).await);
 }
+
+#[tokio::test]
+async fn restarted_server_gets_the_login_and_the_database_again() {
+    let mut server = RedisServer::with_config("requirepass secret");
+    let mut pool = default_pool(at(format!(":secret@127.0.0.1:{}/4", server.port())));
+    run::<()>(&mut pool, "SET k v").await;
+    server.restart();
+    assert!(run::<String>(&mut pool, "CLIENT INFO").await.contains(" db=4 "));
+}
+
+/// A script stands for a cloud server, which answers so once a token has expired.
+#[tokio::test]
+async fn connection_whose_login_has_expired_is_replaced() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(1, at(server.url()));
+    for code in ["NOAUTH", "WRONGPASS"] {
+        let script = format!("return redis.error_reply('{code} the token has expired')");
+        assert!(redis::cmd("EVAL").arg(script).arg(0).exec_async(&mut pool).await.is_err());
+        run::<()>(&mut pool, "PING").await;
+    }
+    assert_eq!(pool.pool().stats().created, 3);
+}

@@ -129,3 +129,32 @@ async fn sentinels_work_with_tls_and_passwords() {
     let error = RedisPool::connect(format!("{url}&sentinel_password=wrong")).await.unwrap_err();
     assert_eq!(error.code(), Some("WRONGPASS"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn replica_pool_uses_the_primary_only_while_its_replica_is_silent() {
+    let (primary, replica, sentinel) = watched_pair("").await;
+    let mut pool = default_pool(at(through(&sentinel)).role(Role::Replica));
+    let mut is_on = async |server: &RedisServer| {
+        let info = within(ms(300), command("INFO").query_async::<String>(&mut pool)).await;
+        info.and_then(Result::ok)
+            .is_some_and(|it| it.contains(&format!("tcp_port:{}", server.port())))
+    };
+    eventually!(is_on(&replica).await);
+    replica.freeze(true);
+    eventually!(is_on(&primary).await);
+    replica.freeze(false);
+    eventually!(is_on(&replica).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connections_to_a_sentinel_that_goes_silent_do_not_pile_up() {
+    let primary = RedisServer::start();
+    let sentinel = RedisServer::sentinel(&primary);
+    let proxy = Proxy::to(sentinel.port());
+    let mut pool = default_pool(at(proxy.url(&through(&sentinel))));
+    run::<()>(&mut pool, "PING").await;
+    proxy.silence();
+    eventually!(proxy.accepted() == 2 && proxy.open() == 1);
+    drop(pool);
+    eventually!(proxy.open() == 0);
+}

@@ -87,8 +87,8 @@ fn line(commands: &[(String, i64)], is_cluster: bool, rng: &mut Rng) -> String {
 fn fill(template: &str, rng: &mut Rng) -> String {
     let word = |word: &str| match word {
         // Most share a slot, or a cluster would refuse too many commands.
-"K" if rng.u8(..8) == 0 => ["a", "b"][rng.usize(..2)].into(),
-"K" => format!("{{t}}{}", rng.u8(1..4)),
+        "K" if rng.u8(..8) == 0 => ["a", "b"][rng.usize(..2)].into(),
+        "K" => format!("{{t}}{}", rng.u8(1..4)),
         "V" => ["x", "y", "STORE"][rng.usize(..3)].into(),
         "N" => rng.u8(1..4).to_string(),
         "N-N" => format!("{}-1", rng.u8(1..9)),

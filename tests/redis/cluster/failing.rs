@@ -1,4 +1,5 @@
 use super::*;
+use crate::subscriptions::next;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn planned_failover_fails_nobody() {
@@ -100,4 +101,37 @@ async fn dead_node_fails_only_its_own_part_and_says_what_may_have_run() {
         run::<()>(&mut pool, "PING").await;
     }
     assert_eq!(run::<u8>(&mut pool, "GET b").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sharded_channels_of_several_slots_come_back_after_their_primary_dies() {
+    let mut cluster = RedisCluster::with_replicas();
+    let mut pool = default_pool(at(cluster.url()));
+    let mut news = pool.subscription();
+    news.ssubscribe(&["b", "f", "j"]).await.unwrap();
+    cluster.kill(0);
+
+    assert_eq!([next(&mut news).await, next(&mut news).await], ["interrupted", "resumed"]);
+    for channel in ["b", "f", "j"] {
+        assert_eq!(cluster.owner(cluster.slot(channel)), 3);
+        eventually!(
+            try_run(&mut pool, &format!("SPUBLISH {channel} {channel}")).await == Ok(Value::Int(1))
+        );
+        assert_eq!(next(&mut news).await, channel);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cluster_that_lists_no_nodes_is_found_by_its_redirects() {
+    let cluster = RedisCluster::with_config(2, false, "user app on >secret ~* +@all -cluster");
+    let mut pool = RedisPool::connect(cluster.url().replace("//", "//app:secret@")).await.unwrap();
+    run::<()>(&mut pool, "MSET a 1 b 2").await;
+    assert_eq!(run::<(u8, u8)>(&mut pool, "MGET a b").await, (1, 2));
+    assert_eq!(try_run(&mut pool, "DBSIZE").await.unwrap_err().outcome(), Outcome::NotRun);
+
+    let empty =
+        RedisServer::with_config(&format!("cluster-enabled yes\ncluster-port {}", free_port()));
+    let mut pool = RedisPool::connect(empty.url()).await.unwrap();
+    run::<()>(&mut pool, "CLUSTER ADDSLOTSRANGE 0 16383").await;
+    eventually!(try_run(&mut pool, "SET a 1").await.is_ok());
 }

@@ -129,7 +129,7 @@ impl RedisPool {
             drop(self.acquire().await?);
         }
         let Some(cluster) = self.cluster() else { return Ok(vec![self.pool().clone()]) };
-        Ok(cluster.current_primaries().await.iter().map(|(_, node)| node.pool().clone()).collect())
+        Ok(cluster.current_primaries().await?.iter().map(|(_, node)| node.pool().clone()).collect())
     }
 
     /// Opens the client's own pub/sub connection, with the pool's address, login and TLS settings.

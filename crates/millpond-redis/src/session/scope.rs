@@ -23,7 +23,8 @@ impl Scope {
         let says = |words| details.contains(words);
         match error.code() {
             "BUSY" | "OOM" | "CLUSTERDOWN" | "TRYAGAIN" | "MOVED" | "ASK" => Self::Moment,
-            "NOAUTH" | "DENIED" => Self::Connection,
+            // A login by token can expire while its connection is open.
+            "NOAUTH" | "WRONGPASS" | "DENIED" => Self::Connection,
             "ERR" if details.starts_with("max number of clients") => Self::Connection,
             "ERR" if details.starts_with("Protocol error") => Self::Connection,
             "LOADING" | "MASTERDOWN" => Self::Host(Ability::Nothing),

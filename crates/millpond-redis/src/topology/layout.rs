@@ -9,9 +9,12 @@ use crate::wire::{Wire, field, number, text};
 
 pub(crate) const SLOTS: u16 = 16384;
 
-/// In the order of the slots.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Layout(pub(crate) Vec<Stretch>);
+pub(crate) struct Layout {
+    /// In the order of the slots.
+    pub(crate) stretches: Vec<Stretch>,
+    pub(crate) is_guess: bool,
+}
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Stretch {
@@ -45,12 +48,13 @@ impl Layout {
             .filter_map(|row| stretch(row, nodes(row).iter().map(locate).collect()))
             .collect();
         stretches.sort_by_key(|stretch| *stretch.slots.start());
-        Ok((!stretches.is_empty()).then_some(Self(stretches)))
+        Ok((!stretches.is_empty()).then_some(Self { stretches, is_guess: false }))
     }
 
     /// A guess, which redirects will put right.
     pub(crate) fn all_at(address: &Address) -> Self {
-        Self(vec![Stretch { slots: 0..=SLOTS - 1, primary: address.clone(), replicas: Vec::new() }])
+        let all = Stretch { slots: 0..=SLOTS - 1, primary: address.clone(), replicas: Vec::new() };
+        Self { stretches: vec![all], is_guess: true }
     }
 }
 

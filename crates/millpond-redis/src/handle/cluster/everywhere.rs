@@ -38,7 +38,7 @@ impl Trip<'_> {
     ) -> RedisResult<Value> {
         let (mut pace, mut done) = (Pace::default(), Vec::<(Arc<Node>, Value)>::new());
         loop {
-            let mut primaries = self.cluster.current_primaries().await;
+            let mut primaries = self.cluster.current_primaries().await?;
             done.retain(|(node, _)| primaries.iter().any(|(_, other)| Arc::ptr_eq(node, other)));
             primaries.retain(|(_, node)| !done.iter().any(|(other, _)| Arc::ptr_eq(node, other)));
             let replies =
@@ -107,7 +107,7 @@ impl Trip<'_> {
             return self.send_to(&self.node(None, &Default::default(), false), command).await;
         };
         let primaries = match cursor {
-            0 => self.cluster.current_primaries().await,
+            0 => self.cluster.current_primaries().await?,
             _ => self.cluster.map().primaries(),
         };
         let place = |slot: u16, node: &Node| {

@@ -47,7 +47,7 @@ impl Map {
     pub(super) fn apply(&mut self, layout: &Layout) {
         (self.owners, self.shards) = (vec![None; SLOTS.into()], Vec::new());
         let reads_replicas = self.root.resource().config.role == Role::Replica;
-        for stretch in &layout.0 {
+        for stretch in &layout.stretches {
             let shard = self.shard(&stretch.primary);
             let replicas = stretch.replicas.iter().filter(|_| reads_replicas);
             self.shards[usize::from(shard)].replicas = replicas.map(|it| self.node(it)).collect();

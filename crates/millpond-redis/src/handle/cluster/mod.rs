@@ -26,7 +26,7 @@ use tokio::sync::watch;
 use super::node::Node;
 use crate::Redis;
 use crate::analysis::{Answer, Call, Request};
-use crate::error::no_connection;
+use crate::error::{no_connection, not_sent};
 use crate::topology::{Layout, slot_of};
 use detour::{Detour, Pace};
 use lease::Roaming;
@@ -102,14 +102,19 @@ impl Cluster {
 
     /// The primaries, each with its lowest slot. Nothing else would show that one is missing, so
     /// this alone waits for a refresh.
-    pub(super) async fn current_primaries(&self) -> Vec<(u16, Arc<Node>)> {
+    pub(super) async fn current_primaries(&self) -> RedisResult<Vec<(u16, Arc<Node>)>> {
         let since = Instant::now().checked_sub(CURRENT);
         if *self.mapped_at.borrow() <= since {
             self.want_refresh();
             let mut news = self.mapped_at.subscribe();
             Timer::new().timeout(CURRENT, news.wait_for(|at| *at > since).map(drop)).await;
         }
-        self.map().primaries()
+        let first = self.root.pool().resource().topology.layout();
+        if self.mapped_at.borrow().is_none() && first.is_some_and(|layout| layout.is_guess) {
+            let problem = "the cluster has not listed its nodes; it may have no slots, or forbid CLUSTER SLOTS";
+            return Err(not_sent(std::io::ErrorKind::Other, problem));
+        }
+        Ok(self.map().primaries())
     }
 
     pub(super) fn want_refresh(&self) {

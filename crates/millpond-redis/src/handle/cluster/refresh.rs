@@ -55,9 +55,7 @@ pub(super) async fn keep_fresh(cluster: Weak<Cluster>, layout: Layout) {
 impl Refresher {
     async fn refresh(&mut self, cluster: &Cluster, is_troubled: bool) {
         let started = Instant::now();
-        let Some(layout) = self.ask(cluster).await else {
-            return cluster.wants_refresh.store(true, Relaxed);
-        };
+        let Some(layout) = self.ask(cluster).await else { return };
         // A node that is cut off from the rest would go on telling the old story.
         if is_troubled && layout == self.layout {
             self.source = None;
@@ -104,7 +102,7 @@ impl Refresher {
 
     /// In a random order, with those in trouble last.
     fn known_nodes(&self, cluster: &Cluster) -> Vec<Address> {
-        let stretches = self.layout.0.iter();
+        let stretches = self.layout.stretches.iter();
         let mut known: Vec<_> =
             stretches.flat_map(|it| it.replicas.iter().chain([&it.primary])).collect();
         known.sort();
