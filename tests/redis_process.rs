@@ -1,4 +1,4 @@
-//! What the Redis driver keeps, and what it traces. Both are global, so this is a process of its own.
+//! The Redis driver's memory, spans and threads. They are global, so this is a process of its own.
 
 use std::sync::Mutex;
 
@@ -61,4 +61,22 @@ impl std::io::Write for Log {
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
     }
+}
+
+#[test]
+fn lease_on_current_thread_tokio_needs_no_other_thread() {
+    let server = RedisServer::start();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let task = runtime.spawn(async move {
+        let mut lease = RedisPool::connect(server.url()).await.unwrap().acquire().await.unwrap();
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let (stop, stopped) = futures::channel::oneshot::channel();
+        millpond::spawn_in_background(async move { _ = (stop.send(()), released.recv()) });
+        stopped.await.unwrap();
+        for count in 1..=20 {
+            assert_eq!(lease.incr::<_, _, u8>("n", 1).await.unwrap(), count);
+        }
+        drop(release);
+    });
+    runtime.block_on(task).unwrap();
 }

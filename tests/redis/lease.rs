@@ -297,3 +297,35 @@ async fn borrower_that_is_polled_late_still_gets_its_reply() {
     std::thread::sleep(ms(500));
     assert_eq!(reply.await, "late");
 }
+
+/// As in actix-web. No runtime is driven outside its turn, and no ping may hide a hang.
+#[test]
+fn connection_serves_current_thread_runtimes_that_take_turns_and_end() {
+    let (files, port) = (Certificates::generate(), free_port());
+    let (certificate, key) = (files.certificate(), files.key());
+    let lines = format!(
+        "tls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no"
+    );
+    let server = RedisServer::with_config(&lines);
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    for url in [server.url(), server.socket(), format!("rediss://localhost:{port}#insecure")] {
+        let (mut pool, idle) = (pool_of(1, at(url)), runtime());
+        let borrow = |runtime: &tokio::runtime::Runtime, pool: RedisPool, line: &'static str| {
+            let task = runtime
+                .spawn(async move { run::<()>(&mut pool.acquire().await.unwrap(), line).await });
+            runtime.block_on(task).unwrap();
+        };
+        for line in ["PING", "WATCH k"] {
+            borrow(&idle, pool.clone(), line);
+            borrow(&runtime(), pool.clone(), line);
+            smol::block_on(run::<()>(&mut pool, "PING"));
+            borrow(&idle, pool.clone(), line);
+            smol::block_on(async { run::<()>(&mut pool.acquire().await.unwrap(), "PING").await });
+        }
+        let blocks_its_runtime = idle.spawn(async move {
+            smol::block_on(async { run::<()>(&mut pool.acquire().await.unwrap(), "PING").await });
+            pool.pool().stats().created
+        });
+        assert_eq!(idle.block_on(blocks_its_runtime).unwrap(), 1);
+    }
+}

@@ -119,15 +119,14 @@ impl Stream {
     }
 
     #[cold]
-    fn move_to_current_runtime(&mut self) -> io::Result<()> {
+    pub(crate) fn move_to_current_runtime(&mut self) -> io::Result<()> {
         let socket = self.socket().try_clone()?;
         match &mut self.0 {
             Kind::Tcp(stream) => *stream = TcpStream::from_std(socket.into())?,
             #[cfg(unix)]
             Kind::Unix(stream) => *stream = tokio::net::UnixStream::from_std(socket.into())?,
-            // The stream inside has tried for itself.
             #[cfg(feature = "tls")]
-            Kind::Tls(_) => {}
+            Kind::Tls(stream) => stream.get_mut().0.move_to_current_runtime()?,
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// Each imports only those before it: error and value, analysis, session and config, wire, topology,
+// connection, resource, handle.
 mod analysis;
 mod config;
 mod connection;
@@ -9,6 +11,7 @@ mod handle;
 mod resource;
 mod session;
 mod topology;
+mod value;
 mod wire;
 
 pub use connection::Connection;

@@ -10,8 +10,11 @@ use testbed::{PATIENCE, RedisCluster, RedisServer};
 
 use super::*;
 
-/// The deliberate refusals: the words of each, and when it may be given.
-const REFUSALS: &[(&str, fn(&Variant, bool) -> bool)] = &[
+/// Its words, and whether it may be given under a variant, on the handle or on a lease.
+type Refusal = (&'static str, fn(&Variant, bool) -> bool);
+
+/// The deliberate refusals.
+const REFUSALS: &[Refusal] = &[
     ("would derail the replies", |_, _| true),
     ("changes the state of a connection that others share", |_, on_handle| on_handle),
     ("speaks only of its own connection's writes", |_, on_handle| on_handle),
@@ -132,7 +135,7 @@ async fn through_pool(
     let mut pool = RedisPool::from(pool.acquire_timeout(PATIENCE).build().unwrap());
     let judge = |outcome: RedisResult<String>, on_handle| match outcome {
         Err(error) if error.kind() == ErrorKind::Client => {
-            let is_listed = |(words, applies): &(&str, fn(&Variant, bool) -> bool)| {
+            let is_listed = |(words, applies): &Refusal| {
                 error.to_string().contains(words) && applies(variant, on_handle)
             };
             if REFUSALS.iter().any(is_listed) {

@@ -111,3 +111,20 @@ async fn pool_survives_every_node_changing_its_address() {
     assert_eq!(run::<u8>(&mut pool.acquire().await.unwrap(), "INCR a").await, 3);
     eventually!(pool.pool().report().branches.len() == 2);
 }
+
+/// `redis-cli --cluster del-node` leaves the node running, where no message reaches it any more.
+#[tokio::test(flavor = "multi_thread")]
+async fn subscription_leaves_a_node_that_is_taken_out_but_keeps_running() {
+    let cluster = RedisCluster::with_config(2, false, "");
+    let mut pool = default_pool(at(cluster.url()));
+    let mut subscriptions = join_all((0..8).map(|_| pool.subscribe("news"))).await;
+    let id: String = cluster.run(0, "CLUSTER MYID");
+    cluster.run::<()>(0, "CLUSTER RESET SOFT");
+    cluster.run::<()>(1, &format!("CLUSTER FORGET {id}"));
+    cluster.run::<()>(1, "CLUSTER ADDSLOTSRANGE 0 8191");
+    eventually!(try_run(&mut pool, "SET b 1").await.is_ok());
+    eventually!(try_run(&mut pool, "PUBLISH news hello").await == Ok(Value::Int(8)));
+    for subscription in subscriptions.iter_mut().map(|it| it.as_mut().unwrap()) {
+        while next(subscription).await != "hello" {}
+    }
+}

@@ -8,7 +8,7 @@ use redis::{Cmd, Value, cmd};
 
 use super::keys::{Extent, KeyGroup, Keys, Start};
 use super::{Call, Effect, Spec, UNLISTED, Wait, words};
-use crate::wire::{field, number, text};
+use crate::value::{field, number, text};
 
 /// No command has a longer name, so a whole line given as one is not asked about.
 const LONGEST_NAME: usize = 64;
@@ -88,7 +88,7 @@ pub(super) fn describe(info: &[Value]) -> Spec {
     };
     // Keys that move, in a way that is not described, are known only to the command's own code.
     let is_complete = |groups: &Vec<_>| {
-        !groups.is_empty() && !(has("movablekeys") && groups.iter().all(is_fixed))
+        if has("movablekeys") { !groups.iter().all(is_fixed) } else { !groups.is_empty() }
     };
     let keys = groups.filter(is_complete).map_or(Keys::Unknown, |it| Keys::Learned(it.into()));
     Spec { effect, keys, has_subcommands: !list(info.get(9)).is_empty(), ..UNLISTED.clone() }

@@ -93,7 +93,7 @@ impl Link {
         let is_unawaited = request.is_unawaited;
         let mut exchange = Exchange { blocks: request.wait.is_some() && !is_unawaited, link: self };
         let link = &mut *exchange.link;
-        link.send(request);
+        link.send(request, false);
         link.watchdog.start_waiting();
         let answer = poll_fn(|cx| {
             loop {
@@ -142,7 +142,8 @@ impl Link {
     }
 
     /// Queues a request whose replies the caller collects with [`poll_reply`](Self::poll_reply).
-    pub(crate) fn send(&mut self, request: Request) {
+    /// `is_shared` if that caller does so for others.
+    pub(crate) fn send(&mut self, request: Request, is_shared: bool) {
         let Ok(wire) = &mut self.wire else { return };
         if self.session.owed() == 0 {
             self.wait = None;
@@ -152,6 +153,7 @@ impl Link {
             self.wait = Some(self.wait.unwrap_or_default().saturating_add(wait));
         }
         self.session.expect(request.replies, &request.steps);
+        wire.may_follow = !is_shared;
         wire.queue(request.bytes);
     }
 
@@ -167,6 +169,8 @@ impl Link {
             Poll::Pending => {
                 let marks = (wire.progress, self.session.received);
                 ready!(self.watchdog.poll_tick(marks, self.wait.is_some(), cx));
+                // The borrower may be blocking the very runtime that would bring the reply.
+                wire.may_follow &= self.watchdog.quiet.is_zero();
                 Poll::Ready(self.judge_silence().map(|()| None).map_err(|error| self.fail(error)))
             }
         }

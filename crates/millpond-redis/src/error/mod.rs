@@ -130,10 +130,6 @@ pub(crate) fn no_connection(error: millpond::Error) -> RedisError {
     io::Error::new(kind, error).into()
 }
 
-pub(crate) fn pool_closed() -> RedisError {
-    not_sent(io::ErrorKind::ConnectionAborted, "the pool is closed")
-}
-
 pub(crate) fn executor_ended() -> RedisError {
     in_doubt(io::ErrorKind::ConnectionAborted, "the pool's executor ended")
 }

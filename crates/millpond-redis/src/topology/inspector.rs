@@ -7,6 +7,7 @@ use redis::cmd;
 
 use crate::config::{Address, Config};
 use crate::error::is_rejection;
+use crate::value;
 use crate::wire::{self, Identity, Wire};
 
 pub(super) struct Inspector {
@@ -41,7 +42,7 @@ impl millpond_driver::Inspector for Inspector {
             cmd("CLIENT").arg(&["LIST", "ID"]).arg(ids).take()
         };
         let [list] = wire.ask([question]).await.ok()?;
-        let lines = wire::text(&list).unwrap_or_default().lines();
+        let lines = value::text(&list).unwrap_or_default().lines();
         let listed: Vec<_> = lines.map(|line| (Identity::parse(line), sighting(line))).collect();
         // One that is not listed may be on another server behind the same address.
         let find = |identity: &Option<_>| {

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use redis::{RedisResult, Value, cmd};
 
 use crate::config::Address;
-use crate::wire::{Wire, field, number, text};
+use crate::value::{field, number, text};
+use crate::wire::Wire;
 
 pub(crate) const SLOTS: u16 = 16384;
 

@@ -18,7 +18,8 @@ use tokio::sync::watch;
 use super::Lineup;
 use crate::config::{Address, Config, Service};
 use crate::error::{bad_settings, before_sending, not_sent, of_all_hosts};
-use crate::wire::{self, Wire, field, number, text};
+use crate::value::{field, number, text};
+use crate::wire::{self, Wire};
 
 /// The limit on a login, and on each answer.
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);

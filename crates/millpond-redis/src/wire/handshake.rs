@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use millpond_driver::{Ability, Role};
 use redis::{Cmd, RedisConnectionInfo, RedisError, RedisResult, ServerError, Value, cmd};
 
-use super::{Wire, field, text};
+use super::Wire;
 use crate::config::Config;
 use crate::error::{bad_settings, replay};
 use crate::session::Scope;
+use crate::value::{field, text};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Manner {

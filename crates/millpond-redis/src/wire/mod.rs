@@ -11,7 +11,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::{BufMut, BytesMut};
-use millpond_driver::Stream;
+use millpond_driver::{Follower, Stream};
 use redis::{Cmd, RedisResult, Value};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
@@ -26,6 +26,9 @@ const LARGEST_KEPT: usize = 256 * 1024;
 
 pub(crate) struct Wire {
     stream: Stream,
+    follower: Follower,
+    /// Whether the socket may move to the runtime of whoever polls it.
+    pub(crate) may_follow: bool,
     output: Vec<u8>,
     written: usize,
     is_write_blocked: bool,
@@ -41,6 +44,8 @@ impl Wire {
     fn new(stream: Stream, max_reply_size: usize) -> Self {
         Self {
             stream,
+            follower: Follower::default(),
+            may_follow: false,
             output: Vec::new(),
             written: 0,
             is_write_blocked: false,
@@ -83,6 +88,8 @@ impl Wire {
 
     /// Writes and reads at once: a long pipeline would otherwise fill both directions and stop.
     pub(crate) fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<RedisResult<Value>> {
+        let followed = self.follower.follow(&mut self.stream, self.may_follow);
+        followed.map_err(|error| in_doubt(error.kind(), error))?;
         match (self.poll_send(cx), self.poll_receive(cx)) {
             // A server that hangs up may first have said why.
             (Poll::Ready(Err(error)), Poll::Pending) => {
@@ -157,27 +164,4 @@ impl Wire {
     pub(crate) fn stop_sending(&self) {
         _ = self.stream.socket().shutdown(std::net::Shutdown::Write);
     }
-}
-
-/// A field of a reply that lists names and values, in either protocol.
-pub(crate) fn field<'reply>(reply: &'reply Value, name: &str) -> Option<&'reply Value> {
-    reply.as_map_iter()?.find(|(other, _)| text(other) == Some(name)).map(|(_, value)| value)
-}
-
-pub(crate) fn text(value: &Value) -> Option<&str> {
-    match value {
-        Value::BulkString(bytes) => str::from_utf8(bytes).ok(),
-        Value::SimpleString(text) | Value::VerbatimString { text, .. } => Some(text),
-        _ => None,
-    }
-}
-
-/// A number, whether it came as one or as text.
-pub(crate) fn number<N: TryFrom<i64>>(value: &Value) -> Option<N> {
-    match value {
-        Value::Int(number) => *number,
-        other => text(other)?.parse().ok()?,
-    }
-    .try_into()
-    .ok()
 }

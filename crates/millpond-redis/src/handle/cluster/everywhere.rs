@@ -20,7 +20,7 @@ use crate::ErrorExt;
 use crate::analysis::{self, Call, Request, words};
 use crate::error::{in_doubt, not_sent};
 use crate::handle::node::Node;
-use crate::wire;
+use crate::value;
 
 /// How long the other nodes are waited for, once one has loaded a script.
 const SCRIPT_GRACE: Duration = Duration::from_millis(300);
@@ -82,7 +82,7 @@ impl Trip<'_> {
             loads.push(async move { node.send(request).await }.boxed());
         }
         let is_loaded = |outcome: &RedisResult<Value>| {
-            outcome.as_ref().is_ok_and(|it| wire::text(it).is_some())
+            outcome.as_ref().is_ok_and(|it| value::text(it).is_some())
         };
         while !is_loaded(&outcome)
             && let Some(reply) = loads.next().await
@@ -126,7 +126,7 @@ impl Trip<'_> {
             self.send_to(node, &page).await.inspect_err(|_| self.cluster.want_refresh())?;
         if let Value::Array(parts) = &mut reply
             && let Some(own) =
-                parts.first().and_then(wire::text).and_then(|it| it.parse::<u64>().ok())
+                parts.first().and_then(value::text).and_then(|it| it.parse::<u64>().ok())
         {
             let next = match own {
                 0 => primaries.get(at + 1).map_or(0, |(slot, node)| place(*slot, node)),

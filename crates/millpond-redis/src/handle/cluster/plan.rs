@@ -155,7 +155,7 @@ impl Merge {
             return replies.swap_remove(at);
         }
         let items = |reply: Value| reply.into_sequence().unwrap_or_default();
-        let number = |reply: &Value| crate::wire::number::<i64>(reply).unwrap_or(0);
+        let number = |reply: &Value| crate::value::number::<i64>(reply).unwrap_or(0);
         match self {
             Self::Same => replies.pop().unwrap_or(Value::Nil),
             Self::Sum => Value::Int(replies.iter().map(number).sum()),

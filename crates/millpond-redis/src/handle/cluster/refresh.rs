@@ -171,7 +171,8 @@ fn close_unused_nodes(cluster: &Cluster) {
     };
     for (node, named_at) in unused {
         let is_spent = named_at.elapsed() >= LINGER && node.pool().stats().leased == 0;
-        if !is_spent && !(node.is_avoided.load(Relaxed) && named_at.elapsed() >= TICK) {
+        let has_failed = node.is_avoided.load(Relaxed) && named_at.elapsed() >= TICK;
+        if !is_spent && !has_failed {
             continue;
         }
         let mut map = cluster.map_mut();

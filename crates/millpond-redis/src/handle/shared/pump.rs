@@ -190,7 +190,7 @@ impl Pump {
             let (replies, is_read) = (Replies::expect(request.replies), !request.has_written);
             self.in_flight.push_back(InFlight { replies, load, is_read, is_unawaited, caller });
             self.load += load;
-            lease.link.send(request);
+            lease.link.send(request, true);
         }
         if has_batch {
             self.window.sent(self.load.jobs);

@@ -16,10 +16,11 @@ use redis::{Msg, PushInfo, PushKind, RedisError, RedisResult, Value, cmd};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Event;
-use crate::error::{before_sending, not_sent, pool_closed, refused};
+use crate::error::{before_sending, not_sent, refused};
 use crate::handle::RedisPool;
 use crate::handle::node::Node;
-use crate::wire::{self, Wire};
+use crate::value;
+use crate::wire::Wire;
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a connection may be quiet before it is pinged, and before it is given up.
@@ -50,6 +51,8 @@ pub(super) struct Feeds {
     pool: RedisPool,
     events: mpsc::Sender<Option<Event>>,
     state: Mutex<State>,
+    /// In a cluster, any node has all channels that are not sharded. This picks one.
+    anchor: [u8; 2],
 }
 
 #[derive(Default)]
@@ -60,13 +63,22 @@ struct State {
 
 impl Feeds {
     pub(super) fn new(pool: RedisPool, events: mpsc::Sender<Option<Event>>) -> Arc<Self> {
-        Arc::new(Self { pool, events, state: Mutex::default() })
+        Arc::new(Self {
+            pool,
+            events,
+            state: Mutex::default(),
+            anchor: fastrand::u16(..).to_le_bytes(),
+        })
     }
 
     pub(super) fn join(self: &Arc<Self>, topic: Topic) -> oneshot::Receiver<RedisResult<()>> {
         let (caller, confirmation) = oneshot::channel();
-        self.state().wanted.insert(topic.clone());
-        self.place(Order::Join(topic, Some(caller)));
+        let is_new = self.state().wanted.insert(topic.clone());
+        if is_new {
+            self.place(Order::Join(topic, Some(caller)))
+        } else {
+            _ = caller.send(Ok(()))
+        }
         confirmation
     }
 
@@ -83,6 +95,7 @@ impl Feeds {
     fn place(self: &Arc<Self>, order: Order) {
         let node = match (&order, self.pool.cluster()) {
             (Order::Join((Kind::Shard, name), _), Some(cluster)) => cluster.node_for_channel(name),
+            (_, Some(cluster)) => cluster.node_for_channel(&self.anchor),
             _ => self.pool.0.root.clone(),
         };
         let mut state = self.state();
@@ -149,6 +162,7 @@ impl Feed {
             RedisResult::Ok((wire, site))
         };
         let (mut wire, site) = timer.timeout(CONNECT_LIMIT, open).await.ok_or_else(silent)??;
+        let is_seed = node.pool().resource().topology.layout().is_some();
         let (mut next_tick, mut quiet, mut progress) = (Instant::now(), Duration::ZERO, 0);
         loop {
             let input = poll_fn(|cx| {
@@ -161,9 +175,14 @@ impl Feed {
                 }
             });
             match input.await {
+                // The user's own address has turned out to be a cluster's, and may later leave it.
+                Input::Order(order @ Order::Join(..)) if is_seed => self.feeds.place(order),
                 Input::Order(order) => self.send(order, &mut wire),
+
                 Input::Frame(frame) => self.receive(frame?).await,
-                Input::Tick if self.feeds.pool.pool().is_closed() => return Err(pool_closed()),
+                Input::Tick if node.pool().is_closed() || (is_seed && self.orders.is_empty()) => {
+                    return Err(not_sent(io::ErrorKind::ConnectionAborted, "its pool is closed"));
+                }
                 Input::Tick if site.is_deposed() => {
                     let moved = "the sentinels named another primary";
                     return Err(not_sent(io::ErrorKind::ConnectionAborted, moved));
@@ -211,7 +230,7 @@ impl Feed {
             other => vec![other, Value::Nil],
         };
         let verb = parts.remove(0);
-        let kind = match wire::text(&verb).unwrap_or_default() {
+        let kind = match value::text(&verb).unwrap_or_default() {
             "message" => PushKind::Message,
             "pmessage" => PushKind::PMessage,
             "smessage" => PushKind::SMessage,
@@ -272,9 +291,7 @@ impl Feed {
         let Order::Join(topic, caller) = order else { return };
         match caller.filter(|caller| !caller.is_closed()) {
             Some(caller) => {
-                if !self.active.contains(&topic) {
-                    self.feeds.state().wanted.remove(&topic);
-                }
+                self.feeds.state().wanted.remove(&topic);
                 _ = caller.send(Err(error.clone()));
             }
             None => self.put_off.push(Order::Join(topic, None)),
