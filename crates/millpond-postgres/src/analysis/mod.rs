@@ -1,0 +1,196 @@
+//! What a statement's words say about it.
+//!
+//! Cleaning does not rest on this: it follows every lease, whatever ran. The words decide what may
+//! be cached, stopped or run without a lease, and show the few things that no cleaning undoes.
+
+mod lexer;
+
+use lexer::{Sentence, is_among};
+pub(crate) use lexer::sentences;
+
+/// The settings by which the server reads a literal. It does that once, when it prepares.
+const READING_SETTINGS: &str = "timezone zone datestyle intervalstyle timezone_abbreviations \
+    standard_conforming_strings array_nulls lc_monetary xmloption";
+/// Others that it looks at only then. The role is among them, for its rights to schemas.
+const PREPARING_SETTINGS: &str = "role authorization session_authorization transform_null_equals";
+const SESSION_LOCKS: &str =
+    "pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared";
+const UNLOCKS: &str = "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_unlock_all";
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub(crate) struct Traits: u16 {
+        /// Not a query or a change of rows. The server checks only those again when they are
+        /// reused: a `FETCH`, for one, would keep the columns of an earlier cursor.
+        const UTILITY = 1;
+        const HAS_LITERAL = 1 << 1;
+        /// It has a literal such as `'now'`, whose value is fixed when it is prepared.
+        const HAS_MOMENT = 1 << 2;
+        const WRITES = 1 << 3;
+        /// It may change what a name or a type means to this session.
+        const RESHAPES = 1 << 4;
+        /// The same, to other sessions too.
+        const MIGRATES = 1 << 5;
+        const CHANGES_READING = 1 << 6;
+        const CHANGES_PREPARING = 1 << 7;
+        /// It leaves something that cleaning does not undo.
+        const LASTS = 1 << 8;
+        const DEALLOCATES = 1 << 9;
+        const ENDS_TRANSACTION = 1 << 10;
+        /// Outside a transaction it may commit in parts, so that stopping it leaves it half done.
+        const HAS_PARTS = 1 << 11;
+        /// It leaves state in the session, past its transaction.
+        const SETS_SESSION = 1 << 12;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Class {
+    pub(crate) traits: Traits,
+    /// Why it would mislead without a lease, if it would.
+    pub(crate) needs_lease: Option<&'static str>,
+}
+
+pub(crate) fn classify(sql: &str) -> Class {
+    let (mut class, mut is_open, mut holds_lock) = (Class::default(), false, false);
+    for (index, sentence) in sentences(sql).enumerate() {
+        let traits = traits_of(&sentence);
+        let ends = traits.contains(Traits::ENDS_TRANSACTION);
+        // Whatever comes before the last statement may be there for the sake of that one.
+        class.needs_lease = if ends && index == 0 {
+            Some("ends a transaction")
+        } else if sentence.is(0, "savepoint release lock fetch move close declare rollback") && !ends {
+            Some("belongs in a transaction")
+        } else if sentence.is(0, "set reset discard listen unlisten prepare deallocate load") && !ends
+            || makes_temporary(&sentence)
+            || (sentence.is(0, "select") && (1..3).any(|at| sentence.is(at, "set_config")))
+        {
+            (index == 0 || class.needs_lease.is_some()).then_some("only sets session state")
+        } else {
+            None
+        };
+        is_open = sentence.is(0, "begin start") || (is_open && !ends) || (ends && is_chained(&sentence));
+        holds_lock = (holds_lock || sentence.has(SESSION_LOCKS)) && !sentence.has(UNLOCKS);
+        class.traits |= traits;
+    }
+    if is_open {
+        class.needs_lease = Some("leaves a transaction open");
+    } else if holds_lock {
+        class.needs_lease = Some("takes a lock that ends with the lease");
+    }
+    class
+}
+
+fn traits_of(sentence: &Sentence<'_>) -> Traits {
+    let starts = |choices| sentence.is(0, choices);
+    let is_utility = !starts("select insert update delete merge with values table");
+    // A block's code is in a literal, and so is the name that `set_config` is given.
+    let reads_literals = starts("do") || sentence.has("set_config");
+    let mentions = |choices: &str| {
+        let is_break = |c: char| !c.is_alphanumeric() && c != '_';
+        let mut quoted = sentence.literals.iter().flat_map(|literal| literal.split(is_break));
+        sentence.has(choices) || (reads_literals && quoted.any(|word| is_among(word, choices)))
+    };
+    let sets = starts("set reset do") || reads_literals;
+    let defines = |choices| starts(choices) || (starts("do") && mentions(choices));
+    let is_temporary = makes_temporary(sentence);
+    let selects_into = starts("select") && sentence.has("into");
+    let is_two_phase = sentence.is(1, "transaction prepared");
+    let has_moment = |literal: &&str| {
+        literal.len() < 40
+            && literal.split(|c: char| !c.is_alphabetic()).any(|it| is_among(it, "now today tomorrow yesterday"))
+    };
+    [
+        (Traits::UTILITY, is_utility || selects_into),
+        (Traits::HAS_LITERAL, !sentence.literals.is_empty()),
+        (Traits::HAS_MOMENT, sentence.literals.iter().any(has_moment)),
+        (Traits::WRITES, sentence.has("insert update delete merge")),
+        (Traits::RESHAPES, defines("create alter drop") || selects_into),
+        (Traits::MIGRATES, defines("alter revoke") || (starts("create") && !is_temporary)),
+        (Traits::CHANGES_READING, sets && mentions(READING_SETTINGS)),
+        (Traits::CHANGES_PREPARING, sets && mentions(PREPARING_SETTINGS)),
+        (
+            Traits::LASTS,
+            (defines("prepare load") && !is_two_phase)
+                || mentions("setseed dblink_connect")
+                || (sets && mentions("seed")),
+        ),
+        (Traits::DEALLOCATES, defines("deallocate") || (starts("discard") && sentence.is(1, "all"))),
+        (
+            Traits::ENDS_TRANSACTION,
+            (starts("commit end abort rollback") && !sentence.has("to") && !sentence.is(1, "prepared"))
+                || (starts("prepare") && is_two_phase),
+        ),
+        (Traits::HAS_PARTS, starts("call") || defines("commit") || (is_utility && sentence.has("concurrently"))),
+        (
+            Traits::SETS_SESSION,
+            (starts("set") && !sentence.is(1, "local transaction constraints"))
+                || (starts("listen prepare load") && !is_two_phase)
+                || (is_temporary && !sentence.has("drop"))
+                || (starts("declare") && sentence.has("hold") && !sentence.has("without"))
+                || (sentence.has("set_config") && sentence.has("false"))
+                || sentence.has(SESSION_LOCKS),
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(found, holds)| holds.then_some(found))
+    .collect()
+}
+
+fn makes_temporary(sentence: &Sentence<'_>) -> bool {
+    let is_marked = |at| sentence.is(at, "temp temporary");
+    (sentence.is(0, "create") && (1..4).any(|at| is_marked(at) && !sentence.is(at - 1, "table view")))
+        || (sentence.is(0, "select")
+            && (1..sentence.words.len()).any(|at| sentence.is(at, "into") && is_marked(at + 1)))
+}
+
+fn is_chained(sentence: &Sentence<'_>) -> bool {
+    sentence.has("chain") && !sentence.has("no")
+}
+
+/// What giving this setting a value does to the statements that were prepared before.
+pub(crate) fn traits_of_setting(name: &str) -> Traits {
+    let mut traits = Traits::empty();
+    traits.set(Traits::CHANGES_READING, is_among(name, READING_SETTINGS));
+    traits.set(Traits::CHANGES_PREPARING, is_among(name, PREPARING_SETTINGS));
+    traits
+}
+
+/// The first word, for a trace.
+pub(crate) fn operation(sql: &str) -> String {
+    sentences(sql).next().map_or(String::new(), |sentence| sentence.words[0].to_uppercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_inside_quotes_comments_and_function_bodies_end_no_transaction() {
+        for sql in [
+            "SELECT '; COMMIT', \"; COMMIT\" -- ; COMMIT",
+            r"SELECT E'\'; COMMIT', 'a''; COMMIT'",
+            "SELECT /* /* */ ; COMMIT */ $a$ $$; COMMIT $a$",
+            "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END",
+            "ROLLBACK TO SAVEPOINT a",
+        ] {
+            assert!(!classify(sql).traits.contains(Traits::ENDS_TRANSACTION), "{sql}");
+            let ended = format!("{sql}\n; commit");
+            assert!(classify(&ended).traits.contains(Traits::ENDS_TRANSACTION), "{ended}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
+
+        #[test]
+        fn any_text_is_split_without_losing_its_place(sql in r#"([eé$'";()\\/*1 -]|begin atomic|end){0,24}"#) {
+            classify(&sql);
+            let lengths = sentences(&sql).map(|sentence| sentence.text.len());
+            assert!(lengths.sum::<usize>() <= sql.len());
+        }
+    }
+}

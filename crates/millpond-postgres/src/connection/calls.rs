@@ -1,0 +1,318 @@
+//! One call of the borrower, from its text to its reply.
+
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use millpond_driver::{Stall, call_span};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{self as client, Client, Row, SimpleQueryMessage};
+use tracing::Instrument;
+
+use super::link::{Leftover, Link};
+use crate::analysis::{Class, Traits, classify, operation};
+use crate::session::Key;
+use crate::wire::{Manner, Stage, Status, UNDO_SHIELD};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub(crate) sql: &'a str,
+    pub(crate) types: &'a [Type],
+    pub(crate) params: Params<'a>,
+    pub(crate) want: Want,
+    /// Whether the lease ends with it.
+    pub(crate) is_alone: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Params<'a> {
+    Plain(&'a [&'a (dyn ToSql + Sync)]),
+    Typed(&'a [(&'a (dyn ToSql + Sync), Type)]),
+}
+
+/// Which of the client's methods to use.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Want {
+    Rows,
+    One,
+    Optional,
+    Count,
+    RowStream,
+    CopyIn,
+    CopyOut,
+    Prepared,
+    Cached,
+    Simple,
+    Batch,
+}
+
+pub(crate) enum Reply {
+    Rows(Vec<Row>),
+    Row(Option<Row>),
+    Count(u64),
+    RowStream(Pin<Box<client::RowStream>>),
+    CopyIn(Box<client::CopyInSink<Bytes>>),
+    CopyOut(Box<client::CopyOutStream>),
+    Statement(client::Statement),
+    Simple(Vec<SimpleQueryMessage>),
+    Nothing,
+}
+
+impl Reply {
+    fn is_whole(&self) -> bool {
+        !matches!(self, Self::RowStream(_) | Self::CopyIn(_) | Self::CopyOut(_))
+    }
+}
+
+impl Link {
+    pub(crate) async fn call(&mut self, call: Call<'_>) -> Result<Reply> {
+        let (login, host) = (&self.shared.config.login, &self.line.contact.server.host);
+        let database = || login.get_dbname().or(login.get_user()).unwrap_or_default();
+        let span = call_span("postgresql", || (operation(call.sql), database(), &host.name, host.port));
+        let work = async {
+            let mut may_reopen = !self.lease.has_run;
+            loop {
+                match self.attempt(call).await {
+                    Err(Error::NotConnected(_)) if std::mem::take(&mut may_reopen) => Box::pin(self.reopen()).await?,
+                    outcome => return outcome,
+                }
+            }
+        };
+        work.instrument(span).await
+    }
+
+    async fn attempt(&mut self, call: Call<'_>) -> Result<Reply> {
+        self.get_ready().await?;
+        let (typed, tenant) = (call.params.types(), self.lease.tenant.clone());
+        let types = if typed.is_empty() { call.types } else { &typed };
+        let key = Key { sql: call.sql, types, role: tenant.as_ref().and_then(|it| it.role.as_deref()) };
+        let is_prepared = !matches!(call.want, Want::Simple | Want::Batch);
+        let found = (is_prepared && call.want != Want::Prepared).then(|| self.statements.get(key)).flatten();
+        let class = found.as_ref().map_or_else(|| classify(call.sql), |&(_, class)| class);
+        self.admit(call, class)?;
+
+        let may_cache = is_prepared && self.may_cache(class.traits);
+        let mut cached = found.map(|(statement, _)| statement).filter(|_| may_cache);
+        loop {
+            let (is_cached, begin) = (cached.is_some(), self.line.pump.wire().owed.begin.is_some());
+            let statement = match cached.take() {
+                None if is_prepared => Some(Box::pin(self.prepare(key)).await?),
+                cached => cached,
+            };
+            if let Some(statement) = statement.as_ref().filter(|_| may_cache && !is_cached) {
+                self.statements.put(key, statement.clone(), class);
+            }
+            let statement = match (statement, call.want) {
+                (Some(statement), Want::Prepared | Want::Cached) => return Ok(Reply::Statement(statement)),
+                (statement, _) => statement,
+            };
+            let is_shielded = is_cached && self.line.pump.wire().status == Status::InTransaction;
+            let outcome = self.send(call, statement.as_ref(), class.traits, is_shielded).await;
+            match outcome {
+                Err(error) if is_cached && self.may_be_out_of_date(&error) => {
+                    self.statements.remove(key);
+                    self.client.clear_type_cache();
+                    Box::pin(self.undo_bind(&error, begin)).await;
+                }
+                outcome => return outcome.inspect_err(|error| self.note_error(error)),
+            }
+        }
+    }
+
+    /// Fails unless a statement would now run where the borrower believes that it does.
+    pub(super) async fn get_ready(&mut self) -> Result<()> {
+        self.lease.is_used = true;
+        self.settle().await;
+        let migrations = self.shared.migrations.load(Relaxed);
+        if std::mem::replace(&mut self.migrations, migrations) != migrations {
+            self.forget_statements();
+        }
+        let wire = self.line.pump.wire();
+        if let Some(loss) = wire.loss() {
+            Err(Error::not_connected(format!("the connection is lost: {loss}")))
+        } else if self.lease.guard.is_open() && wire.status == Status::Idle && wire.owed.begin.is_none() {
+            Err(Error::TransactionEnded { code: None })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses a statement that would mislead.
+    fn admit(&self, call: Call<'_>, Class { traits, needs_lease }: Class) -> Result<()> {
+        let (is_guarded, is_shared) = (self.lease.guard.is_open(), self.shared.config.has_transaction_pooler);
+        let may_outlast_tenant = traits.intersects(Traits::ENDS_TRANSACTION | Traits::HAS_PARTS);
+        Err(match needs_lease {
+            _ if matches!(call.want, Want::Prepared | Want::Cached) => return Ok(()),
+            _ if is_shared && traits.contains(Traits::SETS_SESSION) => Error::NeedsSession(
+                "the statement sets session state, which a pooler in transaction mode would hand to \
+                 other clients; use its form for one transaction, such as `SET LOCAL`",
+            ),
+            Some(reason) if call.is_alone => Error::NeedsLease(reason),
+            _ if is_guarded && traits.contains(Traits::ENDS_TRANSACTION) => {
+                Error::BreaksTransaction("would end the transaction that it is in; use `commit` or `rollback`")
+            }
+            _ if is_shared && self.lease.tenant.is_some() && !is_guarded && may_outlast_tenant => {
+                Error::NeedsSession(
+                    "behind a pooler in transaction mode a tenant ends with its transaction, and the \
+                     statement may go on after that; run it in one from `transaction`",
+                )
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    /// Whether such a statement means the same now as when the cache's were prepared.
+    fn may_cache(&self, traits: Traits) -> bool {
+        let wire = self.line.pump.wire();
+        let reads_otherwise = || {
+            self.lease.traits.contains(Traits::CHANGES_READING) || (!wire.owed.cleaning && wire.reading != self.reading)
+        };
+        !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
+            || self.lease.traits.contains(Traits::CHANGES_PREPARING)
+            || wire.repeats_statements
+            || (traits.contains(Traits::HAS_LITERAL) && reads_otherwise()))
+    }
+
+    async fn prepare(&mut self, key: Key<'_>) -> Result<client::Statement> {
+        self.announce(Manner::Plain, Traits::empty());
+        let (limit, call) = (self.shared.config.statement_timeout, self.client.prepare_typed(key.sql, key.types));
+        let outcome = self.line.wait(limit, call, |_| true).await;
+        let statement = self.judge(outcome).map_err(|error| {
+            self.note_error(&error);
+            if error.is_timeout() { error } else { error.before_sending() }
+        })?;
+        self.line.pump.wire().claim();
+        Ok(statement)
+    }
+
+    pub(super) async fn send(
+        &mut self,
+        call: Call<'_>,
+        statement: Option<&client::Statement>,
+        traits: Traits,
+        is_shielded: bool,
+    ) -> Result<Reply> {
+        let manner = if is_shielded { Manner::Shielded } else { Manner::Plain };
+        self.announce(if call.want == Want::CopyIn { Manner::CopyIn } else { manner }, traits);
+        self.lease.traits |= traits;
+        self.note_changes(traits);
+        let (limit, request) = (self.shared.config.statement_timeout, request(&self.client, call, statement));
+        let is_last = |reply: &Result<Reply, _>| reply.as_ref().map_or(true, Reply::is_whole);
+        let outcome = self.line.wait(limit, request, is_last).await;
+        let reply = self.judge(outcome)?;
+        self.leftover.is_answering = !reply.is_whole() && call.want != Want::CopyIn;
+        if call.is_alone && reply.is_whole() && self.line.pump.wire().status != Status::Idle {
+            return Err(Error::OutcomeUnknown("it left a transaction open, which is rolled back".into()));
+        }
+        Ok(reply)
+    }
+
+    /// Notes what is about to be sent, as its caller may not be there for the reply.
+    fn announce(&mut self, manner: Manner, traits: Traits) {
+        let mut wire = self.line.pump.wire();
+        wire.expect(manner);
+        wire.is_spent |= traits.intersects(Traits::LASTS | Traits::DEALLOCATES) && !wire.is_shared;
+        wire.repeats_statements |= self.lease.traits.contains(Traits::DEALLOCATES);
+        let is_in_transaction = wire.status != Status::Idle || wire.owed.begin.is_some();
+        self.leftover = Leftover { traits, is_in_transaction, is_answering: false };
+        self.lease.has_run = true;
+        self.lease.guard.note_request();
+    }
+
+    /// Says what became of a call, by how far the wire saw it come.
+    pub(super) fn judge<T>(&self, outcome: Result<Result<T, client::Error>, Stall>) -> Result<T> {
+        let error = match outcome {
+            Ok(Ok(output)) => return Ok(output),
+            Ok(Err(error)) => error,
+            Err(stall) => return Err(Error::OutcomeUnknown(stall.into())),
+        };
+        let wire = self.line.pump.wire();
+        let (is_lost, stage) = (wire.loss().is_some(), wire.stage);
+        // The server sends its earlier replies before an error, so what has none has not run. A
+        // pooler that has lost its server makes up an error, and knows no more than we do.
+        let is_told = wire.error.as_ref().is_some_and(|code| !code.code().starts_with("08"));
+        drop(wire);
+        Err(match stage {
+            Stage::Unsent if !is_lost => Error::BadInput(error.into()),
+            _ if !is_lost => Error::Client(error),
+            Stage::Unsent => Error::NotConnected(self.line.pump.cause(error)),
+            _ if is_told && stage < Stage::Running => Error::NotConnected(self.line.pump.cause(error)),
+            _ => Error::OutcomeUnknown(self.line.pump.cause(error)),
+        })
+    }
+
+    pub(super) fn note_error(&mut self, error: &Error) {
+        if let Error::Client(error) = error
+            && let Some(code) = error.code()
+        {
+            self.doubts_host |= *code == SqlState::READ_ONLY_SQL_TRANSACTION;
+            self.lease.guard.note_error(code);
+        }
+    }
+
+    /// Whether a cached statement failed before it ran, in a way that a change of the schema can cause.
+    fn may_be_out_of_date(&self, error: &Error) -> bool {
+        let is_of_schema = |code: &SqlState| ["08", "0A", "22", "26", "3F", "42", "XX"].iter().any(|class| code.code().starts_with(class));
+        match error {
+            Error::BadInput(_) => true,
+            Error::Client(error) => self.line.pump.wire().stage == Stage::Binding && error.code().is_some_and(is_of_schema),
+            _ => false,
+        }
+    }
+
+    /// Takes back the abort of a transaction by such a failure.
+    async fn undo_bind(&mut self, error: &Error, had_begun: bool) {
+        {
+            let mut wire = self.line.pump.wire();
+            if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) {
+                // Something has deallocated unseen.
+                (wire.repeats_statements, wire.is_spent) = (true, true);
+            }
+            if error.code().is_some() && had_begun {
+                wire.send(&["ROLLBACK"]);
+                wire.owed.begin = self.lease.guard.begin().map(Into::into);
+            } else if error.code().is_some() && wire.status == Status::Aborted {
+                wire.send(&UNDO_SHIELD);
+            }
+        }
+        self.leftover.traits = Traits::ENDS_TRANSACTION;
+        self.settle().await;
+    }
+}
+
+impl Params<'_> {
+    fn types(&self) -> Vec<Type> {
+        match self {
+            Self::Plain(_) => Vec::new(),
+            Self::Typed(pairs) => pairs.iter().map(|(_, kind)| kind.clone()).collect(),
+        }
+    }
+}
+
+async fn request(client: &Client, call: Call<'_>, statement: Option<&client::Statement>) -> Result<Reply, client::Error> {
+    let Some(statement) = statement else {
+        return match call.want {
+            Want::Simple => client.simple_query(call.sql).await.map(Reply::Simple),
+            _ => client.batch_execute(call.sql).await.map(|()| Reply::Nothing),
+        };
+    };
+    let untyped: Vec<_>;
+    let params = match call.params {
+        Params::Plain(params) => params,
+        Params::Typed(pairs) => {
+            untyped = pairs.iter().map(|&(value, _)| value).collect();
+            &untyped
+        }
+    };
+    Ok(match call.want {
+        Want::One => Reply::Row(Some(client.query_one(statement, params).await?)),
+        Want::Optional => Reply::Row(client.query_opt(statement, params).await?),
+        Want::Count => Reply::Count(client.execute(statement, params).await?),
+        Want::RowStream => Reply::RowStream(Box::pin(client.query_raw(statement, params.iter().copied()).await?)),
+        Want::CopyIn => Reply::CopyIn(client.copy_in(statement).await?.into()),
+        Want::CopyOut => Reply::CopyOut(client.copy_out(statement).await?.into()),
+        _ => Reply::Rows(client.query(statement, params).await?),
+    })
+}

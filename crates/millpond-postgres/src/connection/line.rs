@@ -1,0 +1,137 @@
+//! Waits for the server: notices a silent connection, and stops a statement that nobody waits for.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millpond::Timer;
+use millpond_driver::{Monitor, Sighting, Stall, stop_after_grace, supervise};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Mutex;
+
+use super::dial::{Route, Server};
+use super::inspector::{Action, Identity, Inspector};
+use crate::wire::{Pump, Status};
+
+/// The limit on each half of a cancel request: connecting, and the server's confirmation.
+const CANCEL_LIMIT: Duration = Duration::from_secs(3);
+
+/// What becomes of a request whose caller has left, once it has outlasted its grace.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    RunsOn,
+    Stopped,
+    StoppedUnlessWriting,
+}
+
+pub(crate) struct Line {
+    pub(crate) pump: Pump,
+    timer: Timer,
+    pub(super) contact: Contact,
+    /// Whether a cancel request may be on its way.
+    pub(super) is_stopping: bool,
+}
+
+/// How to get at the session from outside.
+pub(super) struct Contact {
+    pub(super) server: Arc<Server>,
+    route: Route,
+    /// `None` if each transaction may have another session.
+    identity: Option<Identity>,
+    key: Vec<u8>,
+    monitor: Arc<Monitor<Inspector>>,
+    /// Locked while a cancel request is on its way. True if one was sent and never confirmed.
+    cancelling: Arc<Mutex<bool>>,
+}
+
+impl Line {
+    pub(super) fn new(pump: Pump, server: Arc<Server>, route: Route, identity: Option<Identity>, is_pooled: bool) -> Self {
+        let inspector = || Inspector { server: server.clone(), address: route.address, is_pooled };
+        let (monitor, key) = (server.monitors.at(route.address, inspector), pump.wire().key.clone());
+        let contact = Contact { server, route, identity, key, monitor, cancelling: Arc::default() };
+        Self { pump, timer: Timer::new(), contact, is_stopping: false }
+    }
+
+    /// Runs one of the client's calls. If `is_last` holds of its output, the rest of the reply is
+    /// read too: an error comes before the status of its transaction.
+    pub(super) async fn wait<T>(
+        &mut self,
+        limit: Duration,
+        call: impl Future<Output = T>,
+        is_last: fn(&T) -> bool,
+    ) -> Result<T, Stall> {
+        let Self { pump, timer, contact, .. } = self;
+        let call = async {
+            let output = pump.drive(call).await;
+            if is_last(&output) {
+                pump.drain().await;
+            }
+            output
+        };
+        let outcome = supervise(timer, limit, call, || contact.ask(Action::Look)).await;
+        outcome.inspect_err(|&stall| self.note(stall))
+    }
+
+    /// Sees to its end whatever is in flight. Afterwards no cancel request can hit a statement.
+    pub(super) async fn drain(&mut self, fate: Fate) {
+        let Self { pump, timer, contact, is_stopping } = self;
+        let draining = supervise(timer, Duration::MAX, pump.drain(), || contact.ask(Action::Look));
+        *is_stopping |= fate != Fate::RunsOn;
+        let outcome = match fate {
+            Fate::RunsOn => draining.await,
+            _ => stop_after_grace(draining, || contact.stop(fate)).await.0,
+        };
+        if *contact.cancelling.lock().await {
+            pump.wire().lose("a cancel request was not confirmed, and could hit a later statement");
+        }
+        *is_stopping = false;
+        outcome.unwrap_or_else(|stall| self.note(stall));
+    }
+
+    fn note(&mut self, stall: Stall) {
+        if stall == Stall::Silent {
+            self.pump.wire().lose(stall);
+        }
+    }
+
+    /// Ends the session of a lost connection, whose server may not know and would keep its locks.
+    pub(super) fn end_lost_session(&mut self, fate: Fate) {
+        let wire = self.pump.wire();
+        let is_at_work = wire.status != Status::Idle || wire.is_busy();
+        let may_end = fate != Fate::RunsOn || wire.loss() == Some(&Stall::Silent.to_string());
+        // After an error that closed the connection, the server knows.
+        if wire.loss().is_some() && is_at_work && may_end && wire.error.is_none() {
+            drop(self.contact.ask(Action::EndSession));
+            self.contact.identity = None;
+        }
+    }
+}
+
+impl Contact {
+    fn ask(&self, action: Action) -> impl Future<Output = Sighting> + use<> {
+        self.monitor.ask((self.identity.clone(), action))
+    }
+
+    async fn stop(&self, fate: Fate) {
+        if fate == Fate::StoppedUnlessWriting && self.ask(Action::LookForWrites).await == Sighting::Running {
+            return;
+        }
+        let mut is_unconfirmed = self.cancelling.clone().lock_owned().await;
+        let (server, mut route, key) = (self.server.clone(), self.route, self.key.clone());
+        // In the background, since a socket is made within tokio and the caller may leave.
+        millpond::spawn_in_background(async move {
+            let mut timer = Timer::new();
+            let Some(Ok(mut stream)) = timer.timeout(CANCEL_LIMIT, server.reach(&mut route)).await else { return };
+            let request = async {
+                let length = (8 + key.len() as u32).to_be_bytes();
+                stream.write_all(&[&length, &[0x04, 0xd2, 0x16, 0x2e][..], &key].concat()).await?;
+                stream.flush().await?;
+                // The server closes the socket once it has signalled the session.
+                _ = stream.read_u8().await;
+                io::Result::Ok(())
+            };
+            *is_unconfirmed |= timer.timeout(CANCEL_LIMIT, request).await.is_none();
+        });
+        drop(self.cancelling.lock().await);
+    }
+}

@@ -1,0 +1,246 @@
+//! What lies between the client and the socket.
+//!
+//! The client ends each request with a Sync, so it cannot send the cleaning and a statement as one
+//! request. The wire can. It takes the client's requests one at a time, puts in front whatever the
+//! session is owed, and hides the replies to that. If any of it fails, the server skips the
+//! statement, which therefore never runs in a dirty session or without its tenant.
+//!
+//! All that is known of a request in flight is here and not in a future, so a caller can leave at
+//! any point.
+
+mod messages;
+mod pump;
+mod replies;
+mod requests;
+mod resting;
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::{Buf, BytesMut};
+use millpond_driver::Stream;
+use rustc_hash::FxHashMap;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio_postgres::error::SqlState;
+
+pub(crate) use messages::{Script, parse};
+pub(crate) use pump::Pump;
+pub(crate) use requests::UNDO_SHIELD;
+
+use crate::session::{Cleanup, Tenant};
+
+/// A buffer that holds this much takes no more, so that a slow side slows the other.
+const FULL: usize = 64 * 1024;
+/// The client keeps the room that its largest message took, until the connection closes.
+const HUGE: usize = 16 << 20;
+
+pub(crate) struct Wire {
+    /// Or else why the connection is lost.
+    stream: Result<Stream, String>,
+    from_client: BytesMut,
+    to_server: Script,
+    needs_flush: bool,
+    from_server: BytesMut,
+    to_client: BytesMut,
+    flight: Option<Flight>,
+    rest: resting::Rest,
+
+    pub(crate) cleanup: Cleanup,
+    pub(crate) owed: Owed,
+    pub(crate) tenant: Option<Arc<Tenant>>,
+    /// Whether each transaction may get another session, which is then owed everything anew.
+    pub(crate) is_shared: bool,
+    /// Whether the server may have lost the client's statements, which are then sent with each use.
+    pub(crate) repeats_statements: bool,
+    /// Whether the connection should close when its lease ends.
+    pub(crate) is_spent: bool,
+    statements: FxHashMap<Vec<u8>, Parsed>,
+    /// The messages that close dropped statements, which wait for the next request.
+    closes: BytesMut,
+    /// A statement that the client is preparing. If its caller leaves, nobody else would close it.
+    unclaimed: Option<Vec<u8>>,
+
+    manner: Manner,
+    /// How far the client's last request came, and the error that ended it.
+    pub(crate) stage: Stage,
+    pub(crate) error: Option<SqlState>,
+    pub(crate) status: Status,
+    /// The reported settings by which the server reads a literal.
+    pub(crate) reading: [Vec<u8>; 4],
+    /// The process id and the secret, with which a statement is stopped.
+    pub(crate) key: Vec<u8>,
+}
+
+/// What goes in front of the next request. It stays owed until the server has acknowledged it all.
+#[derive(Default)]
+pub(crate) struct Owed {
+    pub(crate) cleaning: bool,
+    pub(crate) tenant: bool,
+    pub(crate) begin: Option<String>,
+}
+
+struct Parsed {
+    /// The text and the parameters' types, as in a Parse message.
+    body: Vec<u8>,
+    columns: Vec<u8>,
+}
+
+/// How to send the client's next statement.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Manner {
+    Plain,
+    /// Binds it inside a savepoint, so that the transaction survives if it is out of date. It
+    /// runs after the savepoint's release, so no subtransaction gets an id.
+    Shielded,
+    CopyIn,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Stage {
+    Unsent,
+    Cleaning,
+    /// The tenant, or `BEGIN`.
+    Opening,
+    Binding,
+    Running,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Status {
+    Idle,
+    InTransaction,
+    Aborted,
+}
+
+/// The request that the server is working on.
+#[derive(Default)]
+struct Flight {
+    kind: Kind,
+    /// How many of the driver's statements are yet to be acknowledged, in each part.
+    cleaning: usize,
+    opening: usize,
+    shielding: usize,
+    /// Whether its lease has ended. A cleaning in it came before that lease's statement, and so
+    /// does not pay for the one that is owed now.
+    is_left_over: bool,
+    /// The client's statement, where its columns are to be noted or compared.
+    statement: Option<Vec<u8>>,
+    /// The end of a copy. The client takes that for success, but the commit is still to come.
+    held_back: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Kind {
+    /// The driver's own, of which the client hears nothing.
+    #[default]
+    Own,
+    Login,
+    Prepare,
+    Execute,
+    Simple,
+    CopyIn { is_sent: bool },
+}
+
+impl Wire {
+    fn new(stream: Stream) -> Self {
+        Self {
+            stream: Ok(stream),
+            from_client: BytesMut::new(),
+            to_server: Script::default(),
+            needs_flush: false,
+            from_server: BytesMut::new(),
+            to_client: BytesMut::new(),
+            flight: Some(Flight { kind: Kind::Login, ..Flight::default() }),
+            rest: resting::Rest::default(),
+            cleanup: Cleanup::default(),
+            owed: Owed::default(),
+            tenant: None,
+            is_shared: false,
+            repeats_statements: false,
+            is_spent: false,
+            statements: FxHashMap::default(),
+            closes: BytesMut::new(),
+            unclaimed: None,
+            manner: Manner::Plain,
+            stage: Stage::Unsent,
+            error: None,
+            status: Status::Idle,
+            reading: Default::default(),
+            key: Vec::new(),
+        }
+    }
+
+    /// Why the connection is lost, if it is.
+    pub(crate) fn loss(&self) -> Option<&str> {
+        self.stream.as_ref().err().map(String::as_str)
+    }
+
+    /// Closes the socket. The client still gets what has arrived.
+    pub(crate) fn lose(&mut self, why: impl ToString) {
+        if self.stream.is_ok() {
+            self.stream = Err(why.to_string());
+        }
+    }
+
+    /// Whether a request is unanswered, or was when the connection was lost.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.flight.is_some()
+    }
+
+    /// Moves what bytes it can without waiting, where there is no task to wake.
+    pub(crate) fn nudge(&mut self) {
+        self.advance(&mut Context::from_waker(Waker::noop()));
+    }
+
+    /// Moves what bytes it can, and says whether any moved.
+    fn advance(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.stream.is_err() {
+            return false;
+        }
+        let has_taken = self.take_requests();
+        // Read even if the write has failed: the server's last words say what has run.
+        let (written, read) = (self.write(cx), self.read(cx));
+        match (written, read) {
+            (_, Ok(true)) => self.take_replies(),
+            (Err(error), _) | (_, Err(error)) => self.lose(error),
+            (Ok(has_written), Ok(false)) => return has_taken || has_written,
+        }
+        true
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        let (Ok(stream), bytes) = (&mut self.stream, &mut self.to_server.bytes) else { return Ok(false) };
+        let before = bytes.len();
+        while !bytes.is_empty() {
+            match Pin::new(&mut *stream).poll_write(cx, bytes)? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(count) => consume(bytes, count),
+                Poll::Pending => break,
+            }
+            self.needs_flush = true;
+        }
+        if self.needs_flush {
+            self.needs_flush = Pin::new(stream).poll_flush(cx)?.is_pending();
+        }
+        Ok(bytes.len() < before)
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        let (Ok(stream), true) = (&mut self.stream, self.to_client.len() < FULL) else { return Ok(false) };
+        self.from_server.reserve(FULL / 4);
+        match pin!(stream.read_buf(&mut self.from_server)).poll(cx)? {
+            Poll::Ready(0) => Err(io::Error::other("the server has closed the connection")),
+            read => Ok(read.is_ready()),
+        }
+    }
+}
+
+/// Drops a buffer's first bytes. The room that a large message took is given back.
+fn consume(buffer: &mut BytesMut, count: usize) {
+    buffer.advance(count);
+    if buffer.is_empty() && buffer.try_reclaim(4 * FULL) {
+        *buffer = BytesMut::new();
+    }
+}
