@@ -6,6 +6,7 @@
 
 mod mysql;
 mod mysql_statements;
+mod postgres;
 mod redis;
 
 use std::fmt::{Debug, Write};

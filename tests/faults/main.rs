@@ -5,6 +5,7 @@
 
 mod cluster;
 mod jobs;
+mod ledger;
 mod service;
 mod transfers;
 
@@ -92,6 +93,11 @@ async fn redis_rides_out_every_fault() {
 #[tokio::test(flavor = "multi_thread")]
 async fn mysql_rides_out_every_fault() {
     run::<transfers::Transfers>("MySQL").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_rides_out_every_fault() {
+    run::<ledger::Ledger>("PostgreSQL").await;
 }
 
 async fn run<W: Workload>(name: &str) {

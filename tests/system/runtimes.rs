@@ -7,6 +7,7 @@ use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use millpond::{CloseReason, Condition, ErrorKind, Lease, Pool, Resource};
 use millpond_mysql::{MySql, MySqlPool};
+use millpond_postgres::{Postgres, PostgresPool};
 use millpond_redis::{Redis, RedisPool, redis};
 use testbed::*;
 
@@ -94,6 +95,31 @@ impl Backend for MySql {
 
     async fn one_shot(pool: Pool<Self>, n: u32) {
         assert_eq!(MySqlPool::from(pool).exec_first("SELECT ?", (n,)).await.unwrap(), Some(n));
+    }
+}
+
+impl Backend for Postgres {
+    fn resource() -> Self {
+        static SERVER: LazyLock<PostgresServer> = LazyLock::new(PostgresServer::start);
+        Self::from_url(SERVER.url()).unwrap()
+    }
+
+    async fn echo(item: &mut Self::Item, n: u32) {
+        let row = item.query_one("SELECT $1::oid, current_schema::text", &[&n]).await.unwrap();
+        assert_eq!((row.get(0), row.get(1)), (n, "public"));
+    }
+
+    async fn soil(item: &mut Self::Item) {
+        item.batch_execute("SET search_path = pg_catalog").await.unwrap();
+    }
+
+    async fn hang(item: &mut Self::Item) {
+        item.batch_execute("SELECT pg_sleep(1000)").await.unwrap();
+    }
+
+    async fn one_shot(pool: Pool<Self>, n: u32) {
+        let pool = PostgresPool::from(pool);
+        assert_eq!(pool.query_one_scalar::<u32, _>("SELECT $1::oid", &[&n]).await.unwrap(), n);
     }
 }
 
@@ -283,4 +309,4 @@ macro_rules! under_every_runtime {
     )*};
 }
 
-under_every_runtime!(custom: Fake, on_redis: Redis, on_mysql: MySql);
+under_every_runtime!(custom: Fake, on_redis: Redis, on_mysql: MySql, on_postgres: Postgres);

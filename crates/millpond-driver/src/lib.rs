@@ -21,7 +21,7 @@ pub use failover::Failover;
 pub use follower::Follower;
 pub use handle::{Attempts, call_span, connect};
 pub use hosts::{Ability, Advice, Hosts, Placement, Role};
-pub use monitor::{Inspector, Monitor};
+pub use monitor::{Inspector, Monitor, Monitors};
 pub use outcome::Outcome;
 pub use stream::{Stream, race};
 #[cfg(feature = "tls")]

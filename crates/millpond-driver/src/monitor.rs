@@ -3,7 +3,9 @@
 //! It opens when first needed, answers all who ask meanwhile in one round, and closes soon after
 //! the last. So a thousand stalled or cancelled calls cost one login.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use futures::channel::{mpsc, oneshot};
@@ -72,6 +74,30 @@ impl<I: Inspector> Monitor<I> {
             millpond::spawn_in_background(serve(self.inspector.clone(), questions));
         }
         answer.map(|answer| answer.unwrap_or(Sighting::Unclear))
+    }
+}
+
+/// The monitors of one host name. Each address has its own, since the name may lead elsewhere by
+/// the time that a session is asked about.
+#[derive(Debug)]
+pub struct Monitors<I: Inspector>(Mutex<HashMap<Option<IpAddr>, Weak<Monitor<I>>>>);
+
+impl<I: Inspector> Monitors<I> {
+    /// The monitor for an address, or for a Unix socket. It lasts while a connection keeps it.
+    pub fn at(&self, address: Option<IpAddr>, inspector: impl FnOnce() -> I) -> Arc<Monitor<I>> {
+        let mut monitors = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        monitors.retain(|_, monitor| monitor.strong_count() > 0);
+        monitors.get(&address).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let monitor = Arc::new(Monitor::new(inspector().into()));
+            monitors.insert(address, Arc::downgrade(&monitor));
+            monitor
+        })
+    }
+}
+
+impl<I: Inspector> Default for Monitors<I> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
 }
 

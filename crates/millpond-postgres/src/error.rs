@@ -113,7 +113,8 @@ impl Error {
     /// Whether `acquire_timeout` or this driver's `statement_timeout` ran out.
     pub fn is_timeout(&self) -> bool {
         let stall = self.source().and_then(|cause| cause.downcast_ref());
-        matches!(stall, Some(Stall::Overdue(_))) || self.pool_error().is_some_and(|e| e.is_timeout())
+        matches!(stall, Some(Stall::Overdue(_)))
+            || self.pool_error().is_some_and(|e| e.is_timeout())
     }
 
     /// The client's error inside this one.

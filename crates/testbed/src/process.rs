@@ -111,10 +111,21 @@ pub(crate) struct Process {
 impl Process {
     /// Starts it, and waits until its log has `ready`.
     pub(crate) fn start(program: &Path, arguments: &[String], log: &str, ready: &str) -> Self {
+        Self::ended_by("KILL", program, arguments, log, ready)
+    }
+
+    /// The same, for one that must get this signal so that it ends its own children.
+    pub(crate) fn ended_by(
+        signal: &str,
+        program: &Path,
+        arguments: &[String],
+        log: &str,
+        ready: &str,
+    ) -> Self {
         std::fs::write(log, "").unwrap();
-        let script =
-            r#"log=$1; shift; "$@" >>"$log" 2>&1 </dev/null & echo $!; read _; kill -9 $!; wait"#;
-        let head = [log.to_string(), program.display().to_string()];
+        let script = r#"signal=$1 log=$2; shift 2; "$@" >>"$log" 2>&1 </dev/null & echo $!
+            read _; kill -s "$signal" $!; wait"#;
+        let head = [signal.to_string(), log.to_string(), program.display().to_string()];
         let mut keeper = Keeper::start(script, head.into_iter().chain(arguments.to_vec()));
         let id = BufReader::new(keeper.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let started = Instant::now();

@@ -2,12 +2,11 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use millpond_driver::{Ability, Hosts, Monitor, Placement};
+use millpond_driver::{Ability, Hosts, Monitor, Monitors, Placement};
 use mysql_async::{Conn, DriverError, Error as ClientError, IoError, Opts, OptsBuilder, SslOpts};
-use rustc_hash::FxHashMap;
 
 use super::inspector::Inspector;
 use super::raw::{Raw, Socket};
@@ -31,8 +30,7 @@ pub(super) struct Server {
     config: Arc<Config>,
     /// The other way to connect, where the TLS mode allows one, and whether it worked last.
     fallback: Option<(Opts, AtomicBool)>,
-    /// By address, since the name may lead elsewhere by the time that a session is asked about.
-    monitors: Mutex<FxHashMap<Option<IpAddr>, Weak<Monitor<Inspector>>>>,
+    monitors: Monitors<Inspector>,
 }
 
 /// A new session.
@@ -106,7 +104,7 @@ impl Server {
             resets: Resets::default(),
             config: config.clone(),
             fallback: fallback.map(|opts| (opts, false.into())),
-            monitors: Mutex::default(),
+            monitors: Monitors::default(),
         }
     }
 
@@ -123,18 +121,12 @@ impl Server {
     }
 
     fn monitor(self: &Arc<Self>, ip: Option<IpAddr>) -> Arc<Monitor<Inspector>> {
-        let mut monitors = self.monitors.lock().unwrap_or_else(PoisonError::into_inner);
-        monitors.retain(|_, monitor| monitor.strong_count() > 0);
-        monitors.get(&ip).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let server = self.clone();
-            let log_in = move || {
-                let server = server.clone();
-                Box::pin(async move { server.log_in(ip).await }) as _
-            };
-            let monitor = Arc::new(Monitor::new(Inspector(Box::new(log_in)).into()));
-            monitors.insert(ip, Arc::downgrade(&monitor));
-            monitor
-        })
+        let server = self.clone();
+        let log_in = move || {
+            let server = server.clone();
+            Box::pin(async move { server.log_in(ip).await }) as _
+        };
+        self.monitors.at(ip, || Inspector(Box::new(log_in)))
     }
 
     async fn log_in(&self, ip: Option<IpAddr>) -> mysql_async::Result<Socket> {

@@ -52,7 +52,8 @@ fn take_sentence<'a>(sql: &mut &'a str) -> Sentence<'a> {
                 length
             }),
             _ if is_letter(byte) => {
-                let is_inner = |&byte: &u8| is_letter(byte) || byte.is_ascii_digit() || byte == b'$';
+                let is_inner =
+                    |&byte: &u8| is_letter(byte) || byte.is_ascii_digit() || byte == b'$';
                 let word = &rest[..rest.bytes().take_while(is_inner).count()];
                 let follows_begin = || sentence.is(sentence.words.len().wrapping_sub(1), "begin");
                 if (word.eq_ignore_ascii_case("atomic") && follows_begin())
@@ -66,7 +67,8 @@ fn take_sentence<'a>(sql: &mut &'a str) -> Sentence<'a> {
                 word.len()
             }
             _ => {
-                parentheses = (parentheses + usize::from(byte == b'(')).saturating_sub((byte == b')').into());
+                parentheses =
+                    (parentheses + usize::from(byte == b'(')).saturating_sub((byte == b')').into());
                 1
             }
         };

@@ -5,8 +5,8 @@
 
 mod lexer;
 
-use lexer::{Sentence, is_among};
 pub(crate) use lexer::sentences;
+use lexer::{Sentence, is_among};
 
 /// The settings by which the server reads a literal. It does that once, when it prepares.
 const READING_SETTINGS: &str = "timezone zone datestyle intervalstyle timezone_abbreviations \
@@ -59,9 +59,12 @@ pub(crate) fn classify(sql: &str) -> Class {
         // Whatever comes before the last statement may be there for the sake of that one.
         class.needs_lease = if ends && index == 0 {
             Some("ends a transaction")
-        } else if sentence.is(0, "savepoint release lock fetch move close declare rollback") && !ends {
+        } else if sentence.is(0, "savepoint release lock fetch move close declare rollback")
+            && !ends
+        {
             Some("belongs in a transaction")
-        } else if sentence.is(0, "set reset discard listen unlisten prepare deallocate load") && !ends
+        } else if sentence.is(0, "set reset discard listen unlisten prepare deallocate load")
+            && !ends
             || makes_temporary(&sentence)
             || (sentence.is(0, "select") && (1..3).any(|at| sentence.is(at, "set_config")))
         {
@@ -69,7 +72,8 @@ pub(crate) fn classify(sql: &str) -> Class {
         } else {
             None
         };
-        is_open = sentence.is(0, "begin start") || (is_open && !ends) || (ends && is_chained(&sentence));
+        is_open =
+            sentence.is(0, "begin start") || (is_open && !ends) || (ends && is_chained(&sentence));
         holds_lock = (holds_lock || sentence.has(SESSION_LOCKS)) && !sentence.has(UNLOCKS);
         class.traits |= traits;
     }
@@ -98,7 +102,9 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
     let is_two_phase = sentence.is(1, "transaction prepared");
     let has_moment = |literal: &&str| {
         literal.len() < 40
-            && literal.split(|c: char| !c.is_alphabetic()).any(|it| is_among(it, "now today tomorrow yesterday"))
+            && literal
+                .split(|c: char| !c.is_alphabetic())
+                .any(|it| is_among(it, "now today tomorrow yesterday"))
     };
     [
         (Traits::UTILITY, is_utility || selects_into),
@@ -115,13 +121,21 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
                 || mentions("setseed dblink_connect")
                 || (sets && mentions("seed")),
         ),
-        (Traits::DEALLOCATES, defines("deallocate") || (starts("discard") && sentence.is(1, "all"))),
+        (
+            Traits::DEALLOCATES,
+            defines("deallocate") || (starts("discard") && sentence.is(1, "all")),
+        ),
         (
             Traits::ENDS_TRANSACTION,
-            (starts("commit end abort rollback") && !sentence.has("to") && !sentence.is(1, "prepared"))
+            (starts("commit end abort rollback")
+                && !sentence.has("to")
+                && !sentence.is(1, "prepared"))
                 || (starts("prepare") && is_two_phase),
         ),
-        (Traits::HAS_PARTS, starts("call") || defines("commit") || (is_utility && sentence.has("concurrently"))),
+        (
+            Traits::HAS_PARTS,
+            starts("call") || defines("commit") || (is_utility && sentence.has("concurrently")),
+        ),
         (
             Traits::SETS_SESSION,
             (starts("set") && !sentence.is(1, "local transaction constraints"))
@@ -139,7 +153,8 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
 
 fn makes_temporary(sentence: &Sentence<'_>) -> bool {
     let is_marked = |at| sentence.is(at, "temp temporary");
-    (sentence.is(0, "create") && (1..4).any(|at| is_marked(at) && !sentence.is(at - 1, "table view")))
+    (sentence.is(0, "create")
+        && (1..4).any(|at| is_marked(at) && !sentence.is(at - 1, "table view")))
         || (sentence.is(0, "select")
             && (1..sentence.words.len()).any(|at| sentence.is(at, "into") && is_marked(at + 1)))
 }

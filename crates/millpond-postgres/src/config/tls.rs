@@ -98,7 +98,8 @@ impl Security {
         if mode == TlsMode::Off {
             return Ok(None);
         }
-        let certificates = millpond_driver::Certificates { authority, client: certificate.zip(key) };
+        let certificates =
+            millpond_driver::Certificates { authority, client: certificate.zip(key) };
         let tls = millpond_driver::Tls::new(mode, &certificates)?.with_protocol(b"postgresql");
         Ok(Some(Self { is_optional: mode == TlsMode::Preferred, is_direct, tls }))
     }
@@ -118,7 +119,11 @@ impl Security {
                     let problem = format!("{host} has no TLS, which the settings require");
                     return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
                 }
-                _ => return Err(io::Error::other(format!("{host} did not answer as PostgreSQL does"))),
+                _ => {
+                    return Err(io::Error::other(format!(
+                        "{host} did not answer as PostgreSQL does"
+                    )));
+                }
             }
         }
         self.tls.secure(host, stream).await
@@ -137,8 +142,12 @@ impl Security {
             [0x86, 0xf7, 0x0d, 1, 1, 4 | 5 | 11] | [0xce, 0x3d, 4, 1] | [0xce, 0x3d, 4, 3, 2] => {
                 Some(Sha256::digest(certificate).to_vec())
             }
-            [0x86, 0xf7, 0x0d, 1, 1, 12] | [0xce, 0x3d, 4, 3, 3] => Some(Sha384::digest(certificate).to_vec()),
-            [0x86, 0xf7, 0x0d, 1, 1, 13] | [0xce, 0x3d, 4, 3, 4] => Some(Sha512::digest(certificate).to_vec()),
+            [0x86, 0xf7, 0x0d, 1, 1, 12] | [0xce, 0x3d, 4, 3, 3] => {
+                Some(Sha384::digest(certificate).to_vec())
+            }
+            [0x86, 0xf7, 0x0d, 1, 1, 13] | [0xce, 0x3d, 4, 3, 4] => {
+                Some(Sha512::digest(certificate).to_vec())
+            }
             _ => None,
         }
     }

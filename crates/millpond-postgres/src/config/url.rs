@@ -55,7 +55,11 @@ const TABLE: &[Parameter<Reading>] = &[
             "primary" | "master" => Target::Primary,
             "standby" | "secondary" => Target::Standby,
             "preferstandby" | "prefersecondary" => Target::PreferStandby,
-            _ => return Err("is not any, read-write, read-only, primary, standby or prefer-standby"),
+            _ => {
+                return Err(
+                    "is not any, read-write, read-only, primary, standby or prefer-standby",
+                );
+            }
         };
         Ok(())
     }),
@@ -66,17 +70,25 @@ const TABLE: &[Parameter<Reading>] = &[
     ("pgbouncer", |to, value| flag(value).map(|on| to.config.has_transaction_pooler = on)),
     // Sockets. A time of zero leaves the default.
     ("connect_timeout", |to, value| timed(value, |it| _ = to.config.login.connect_timeout(it))),
-    ("keepalives tcpKeepAlive", |to, value| flag(value).map(|on| _ = to.config.login.keepalives(on))),
-    ("keepalives_idle", |to, value| timed(value, |it| _ = to.config.login.keepalives_idle(it))),
-    ("keepalives_interval", |to, value| timed(value, |it| _ = to.config.login.keepalives_interval(it))),
-    ("keepalives_count keepalives_retries", |to, value| {
-        number(value).map(|count| _ = (count > 0).then(|| to.config.login.keepalives_retries(count)))
+    ("keepalives tcpKeepAlive", |to, value| {
+        flag(value).map(|on| _ = to.config.login.keepalives(on))
     }),
-    ("tcp_user_timeout", |to, value| timed(value, |it| _ = to.config.login.tcp_user_timeout(it / 1000))),
+    ("keepalives_idle", |to, value| timed(value, |it| _ = to.config.login.keepalives_idle(it))),
+    ("keepalives_interval", |to, value| {
+        timed(value, |it| _ = to.config.login.keepalives_interval(it))
+    }),
+    ("keepalives_count keepalives_retries", |to, value| {
+        number(value)
+            .map(|count| _ = (count > 0).then(|| to.config.login.keepalives_retries(count)))
+    }),
+    ("tcp_user_timeout", |to, value| {
+        timed(value, |it| _ = to.config.login.tcp_user_timeout(it / 1000))
+    }),
     // TLS.
     ("sslmode", |to, value| {
         let mode = if value == "no-verify" { Ok(TlsMode::Required) } else { value.parse() };
-        let mode = mode.map_err(|_| "is not disable, allow, prefer, require, verify-ca or verify-full");
+        let mode =
+            mode.map_err(|_| "is not disable, allow, prefer, require, verify-ca or verify-full");
         mode.map(|mode| to.config.tls.ask_for(mode))
     }),
     ("ssl requiressl", |to, value| {
@@ -175,15 +187,21 @@ impl Config {
 impl Reading {
     /// Adds a start-up option, which cleaning goes back to.
     fn set(&mut self, name: &str, value: &str) -> Applied {
-        let escape = |c: char| (c == '\\' || c.is_whitespace()).then_some('\\').into_iter().chain([c]);
-        self.options.push(format!("-c {name}={}", value.chars().flat_map(escape).collect::<String>()));
+        let escape =
+            |c: char| (c == '\\' || c.is_whitespace()).then_some('\\').into_iter().chain([c]);
+        self.options
+            .push(format!("-c {name}={}", value.chars().flat_map(escape).collect::<String>()));
         Ok(())
     }
 }
 
 /// Web libraries write a space as `+`, and no option starts with `-c+`.
 fn options(value: &str) -> String {
-    if value.starts_with("-c+") { value.replace("+-c+", " -c ").replace("-c+", "-c ") } else { value.into() }
+    if value.starts_with("-c+") {
+        value.replace("+-c+", " -c ").replace("-c+", "-c ")
+    } else {
+        value.into()
+    }
 }
 
 fn list(value: &str) -> impl Iterator<Item = &str> {
@@ -230,7 +248,10 @@ mod tests {
             ("postgres://a:1/db?host=b", "b:1"),
             ("hostaddr=127.0.0.1", "127.0.0.1:5432"),
             ("export DATABASE_URL='postgresql+asyncpg://u:p@a/db'\n", "a:5432"),
-            ("jdbc:postgresql://a/db?user=u&password=p&currentSchema=s&ApplicationName=x", "a:5432"),
+            (
+                "jdbc:postgresql://a/db?user=u&password=p&currentSchema=s&ApplicationName=x",
+                "a:5432",
+            ),
             ("postgres://u.ref:p@a:6543/db?pgbouncer=true&supa=base-pooler.x", "a:6543"),
         ] {
             assert_eq!(hosts(text), expected);

@@ -68,10 +68,13 @@ impl Link {
             return Ok(Condition::Dirty);
         }
         self.ping().await?;
-        if std::mem::take(&mut self.doubts_host) && self.shared.config.target != Target::PreferStandby {
+        if std::mem::take(&mut self.doubts_host)
+            && self.shared.config.target != Target::PreferStandby
+        {
             // Now that the session is clean, only the host can be the cause.
             let standing = ask(&self.client, &mut self.line.pump, STANDING).await?;
-            self.placement.report(self.line.contact.server.ability(&standing).unwrap_or(Ability::Nothing));
+            self.placement
+                .report(self.line.contact.server.ability(&standing).unwrap_or(Ability::Nothing));
         }
         Ok(Condition::Clean)
     }

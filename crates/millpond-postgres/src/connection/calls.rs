@@ -16,6 +16,11 @@ use crate::session::Key;
 use crate::wire::{Manner, Stage, Status, UNDO_SHIELD};
 use crate::{Error, Result};
 
+/// The classes of error that a statement can get when its tables or types have changed.
+const SCHEMA_ERRORS: [&str; 7] = ["08", "0A", "22", "26", "3F", "42", "XX"];
+/// How often a statement is sent while each time it proves out of date.
+const TRIES: usize = 8;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub(crate) sql: &'a str,
@@ -70,12 +75,15 @@ impl Link {
     pub(crate) async fn call(&mut self, call: Call<'_>) -> Result<Reply> {
         let (login, host) = (&self.shared.config.login, &self.line.contact.server.host);
         let database = || login.get_dbname().or(login.get_user()).unwrap_or_default();
-        let span = call_span("postgresql", || (operation(call.sql), database(), &host.name, host.port));
+        let span =
+            call_span("postgresql", || (operation(call.sql), database(), &host.name, host.port));
         let work = async {
             let mut may_reopen = !self.lease.has_run;
             loop {
                 match self.attempt(call).await {
-                    Err(Error::NotConnected(_)) if std::mem::take(&mut may_reopen) => Box::pin(self.reopen()).await?,
+                    Err(Error::NotConnected(_)) if std::mem::take(&mut may_reopen) => {
+                        Box::pin(self.reopen()).await?
+                    }
                     outcome => return outcome,
                 }
             }
@@ -87,13 +95,17 @@ impl Link {
         self.get_ready().await?;
         let (typed, tenant) = (call.params.types(), self.lease.tenant.clone());
         let types = if typed.is_empty() { call.types } else { &typed };
-        let key = Key { sql: call.sql, types, role: tenant.as_ref().and_then(|it| it.role.as_deref()) };
+        let key =
+            Key { sql: call.sql, types, role: tenant.as_ref().and_then(|it| it.role.as_deref()) };
         let is_prepared = !matches!(call.want, Want::Simple | Want::Batch);
-        let found = (is_prepared && call.want != Want::Prepared).then(|| self.statements.get(key)).flatten();
+        let found = (is_prepared && call.want != Want::Prepared)
+            .then(|| self.statements.get(key))
+            .flatten();
         let class = found.as_ref().map_or_else(|| classify(call.sql), |&(_, class)| class);
         self.admit(call, class)?;
 
         let may_cache = is_prepared && self.may_cache(class.traits);
+        let mut tries = 1;
         let mut cached = found.map(|(statement, _)| statement).filter(|_| may_cache);
         loop {
             let (is_cached, begin) = (cached.is_some(), self.line.pump.wire().owed.begin.is_some());
@@ -105,13 +117,16 @@ impl Link {
                 self.statements.put(key, statement.clone(), class);
             }
             let statement = match (statement, call.want) {
-                (Some(statement), Want::Prepared | Want::Cached) => return Ok(Reply::Statement(statement)),
+                (Some(statement), Want::Prepared | Want::Cached) => {
+                    return Ok(Reply::Statement(statement));
+                }
                 (statement, _) => statement,
             };
             let is_shielded = is_cached && self.line.pump.wire().status == Status::InTransaction;
             let outcome = self.send(call, statement.as_ref(), class.traits, is_shielded).await;
             match outcome {
-                Err(error) if is_cached && self.may_be_out_of_date(&error) => {
+                Err(error) if self.may_be_out_of_date(&error, is_cached) && tries < TRIES => {
+                    tries += 1;
                     self.statements.remove(key);
                     self.client.clear_type_cache();
                     Box::pin(self.undo_bind(&error, begin)).await;
@@ -132,7 +147,10 @@ impl Link {
         let wire = self.line.pump.wire();
         if let Some(loss) = wire.loss() {
             Err(Error::not_connected(format!("the connection is lost: {loss}")))
-        } else if self.lease.guard.is_open() && wire.status == Status::Idle && wire.owed.begin.is_none() {
+        } else if self.lease.guard.is_open()
+            && wire.status == Status::Idle
+            && wire.owed.begin.is_none()
+        {
             Err(Error::TransactionEnded { code: None })
         } else {
             Ok(())
@@ -141,7 +159,8 @@ impl Link {
 
     /// Refuses a statement that would mislead.
     fn admit(&self, call: Call<'_>, Class { traits, needs_lease }: Class) -> Result<()> {
-        let (is_guarded, is_shared) = (self.lease.guard.is_open(), self.shared.config.has_transaction_pooler);
+        let (is_guarded, is_shared) =
+            (self.lease.guard.is_open(), self.shared.config.has_transaction_pooler);
         let may_outlast_tenant = traits.intersects(Traits::ENDS_TRANSACTION | Traits::HAS_PARTS);
         Err(match needs_lease {
             _ if matches!(call.want, Want::Prepared | Want::Cached) => return Ok(()),
@@ -151,7 +170,9 @@ impl Link {
             ),
             Some(reason) if call.is_alone => Error::NeedsLease(reason),
             _ if is_guarded && traits.contains(Traits::ENDS_TRANSACTION) => {
-                Error::BreaksTransaction("would end the transaction that it is in; use `commit` or `rollback`")
+                Error::BreaksTransaction(
+                    "would end the transaction that it is in; use `commit` or `rollback`",
+                )
             }
             _ if is_shared && self.lease.tenant.is_some() && !is_guarded && may_outlast_tenant => {
                 Error::NeedsSession(
@@ -167,7 +188,8 @@ impl Link {
     fn may_cache(&self, traits: Traits) -> bool {
         let wire = self.line.pump.wire();
         let reads_otherwise = || {
-            self.lease.traits.contains(Traits::CHANGES_READING) || (!wire.owed.cleaning && wire.reading != self.reading)
+            self.lease.traits.contains(Traits::CHANGES_READING)
+                || (!wire.owed.cleaning && wire.reading != self.reading)
         };
         !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
             || self.lease.traits.contains(Traits::CHANGES_PREPARING)
@@ -177,7 +199,8 @@ impl Link {
 
     async fn prepare(&mut self, key: Key<'_>) -> Result<client::Statement> {
         self.announce(Manner::Plain, Traits::empty());
-        let (limit, call) = (self.shared.config.statement_timeout, self.client.prepare_typed(key.sql, key.types));
+        let (limit, call) =
+            (self.shared.config.statement_timeout, self.client.prepare_typed(key.sql, key.types));
         let outcome = self.line.wait(limit, call, |_| true).await;
         let statement = self.judge(outcome).map_err(|error| {
             self.note_error(&error);
@@ -198,13 +221,16 @@ impl Link {
         self.announce(if call.want == Want::CopyIn { Manner::CopyIn } else { manner }, traits);
         self.lease.traits |= traits;
         self.note_changes(traits);
-        let (limit, request) = (self.shared.config.statement_timeout, request(&self.client, call, statement));
+        let (limit, request) =
+            (self.shared.config.statement_timeout, request(&self.client, call, statement));
         let is_last = |reply: &Result<Reply, _>| reply.as_ref().map_or(true, Reply::is_whole);
         let outcome = self.line.wait(limit, request, is_last).await;
         let reply = self.judge(outcome)?;
         self.leftover.is_answering = !reply.is_whole() && call.want != Want::CopyIn;
         if call.is_alone && reply.is_whole() && self.line.pump.wire().status != Status::Idle {
-            return Err(Error::OutcomeUnknown("it left a transaction open, which is rolled back".into()));
+            return Err(Error::OutcomeUnknown(
+                "it left a transaction open, which is rolled back".into(),
+            ));
         }
         Ok(reply)
     }
@@ -238,7 +264,9 @@ impl Link {
             Stage::Unsent if !is_lost => Error::BadInput(error.into()),
             _ if !is_lost => Error::Client(error),
             Stage::Unsent => Error::NotConnected(self.line.pump.cause(error)),
-            _ if is_told && stage < Stage::Running => Error::NotConnected(self.line.pump.cause(error)),
+            _ if is_told && stage < Stage::Running => {
+                Error::NotConnected(self.line.pump.cause(error))
+            }
             _ => Error::OutcomeUnknown(self.line.pump.cause(error)),
         })
     }
@@ -252,12 +280,19 @@ impl Link {
         }
     }
 
-    /// Whether a cached statement failed before it ran, in a way that a change of the schema can cause.
-    fn may_be_out_of_date(&self, error: &Error) -> bool {
-        let is_of_schema = |code: &SqlState| ["08", "0A", "22", "26", "3F", "42", "XX"].iter().any(|class| code.code().starts_with(class));
-        match error {
-            Error::BadInput(_) => true,
-            Error::Client(error) => self.line.pump.wire().stage == Stage::Binding && error.code().is_some_and(is_of_schema),
+    /// Whether a statement failed before it ran, in a way that a change of the schema can cause.
+    fn may_be_out_of_date(&self, error: &Error, is_cached: bool) -> bool {
+        let wire = self.line.pump.wire();
+        match (error, error.as_db_error()) {
+            (Error::BadInput(_), _) => is_cached,
+            (Error::Client(_), Some(refusal)) if wire.stage == Stage::Binding => match is_cached {
+                true => SCHEMA_ERRORS.iter().any(|class| refusal.code().code().starts_with(class)),
+                // Outside a transaction, no lock keeps a migration from following the prepare.
+                false => {
+                    wire.status == Status::Idle
+                        && refusal.routine() == Some("RevalidateCachedQuery")
+                }
+            },
             _ => false,
         }
     }
@@ -291,7 +326,11 @@ impl Params<'_> {
     }
 }
 
-async fn request(client: &Client, call: Call<'_>, statement: Option<&client::Statement>) -> Result<Reply, client::Error> {
+async fn request(
+    client: &Client,
+    call: Call<'_>,
+    statement: Option<&client::Statement>,
+) -> Result<Reply, client::Error> {
     let Some(statement) = statement else {
         return match call.want {
             Want::Simple => client.simple_query(call.sql).await.map(Reply::Simple),
@@ -310,7 +349,9 @@ async fn request(client: &Client, call: Call<'_>, statement: Option<&client::Sta
         Want::One => Reply::Row(Some(client.query_one(statement, params).await?)),
         Want::Optional => Reply::Row(client.query_opt(statement, params).await?),
         Want::Count => Reply::Count(client.execute(statement, params).await?),
-        Want::RowStream => Reply::RowStream(Box::pin(client.query_raw(statement, params.iter().copied()).await?)),
+        Want::RowStream => {
+            Reply::RowStream(Box::pin(client.query_raw(statement, params.iter().copied()).await?))
+        }
         Want::CopyIn => Reply::CopyIn(client.copy_in(statement).await?.into()),
         Want::CopyOut => Reply::CopyOut(client.copy_out(statement).await?.into()),
         _ => Reply::Rows(client.query(statement, params).await?),

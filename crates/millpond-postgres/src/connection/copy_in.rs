@@ -58,7 +58,9 @@ impl<'a, T> CopyInSink<'a, T> {
             }
             let (mut sink, mut held) = self.take()?;
             self.state = State::Busy(Box::pin(async move {
-                held.step(async move { sink.as_mut().finish().await }, |_| true).await.map(State::Finished)
+                held.step(async move { sink.as_mut().finish().await }, |_| true)
+                    .await
+                    .map(State::Finished)
             }));
         }
     }
@@ -170,7 +172,11 @@ impl<'a> Held<'a> {
         Ok(CopyInSink { state: State::Open(sink, self), data: PhantomData })
     }
 
-    pub(crate) async fn copy_in_binary(mut self, sql: &str, types: &[Type]) -> Result<BinaryCopyIn<'a>> {
+    pub(crate) async fn copy_in_binary(
+        mut self,
+        sql: &str,
+        types: &[Type],
+    ) -> Result<BinaryCopyIn<'a>> {
         let writer = Box::pin(BinaryCopyInWriter::new(self.start_copy_in(sql).await?, types));
         Ok(BinaryCopyIn { writer: Some(writer), held: self, columns: types.len() })
     }

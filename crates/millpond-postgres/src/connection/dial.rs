@@ -2,8 +2,8 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::atomic::AtomicU64;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -58,7 +58,13 @@ impl Shared {
         let config = Arc::new(config);
         let server = |host: &Host| {
             let (host, config, monitors) = (host.clone(), config.clone(), Monitors::default());
-            Arc::new(Server { host, config, security: OnceCell::new(), keeps_sessions: OnceCell::new(), monitors })
+            Arc::new(Server {
+                host,
+                config,
+                security: OnceCell::new(),
+                keeps_sessions: OnceCell::new(),
+                monitors,
+            })
         };
         Arc::new(Self {
             hosts: Hosts::new(config.hosts.len(), config.choice()),
@@ -69,7 +75,8 @@ impl Shared {
     }
 
     pub(super) async fn dial(&self) -> Result<((Client, Line), Placement)> {
-        let mut failures = match self.hosts.connect(|host| self.servers[host].clone().open()).await {
+        let mut failures = match self.hosts.connect(|host| self.servers[host].clone().open()).await
+        {
             Ok(opened) => return Ok(opened),
             Err(failures) => failures,
         };
@@ -105,7 +112,8 @@ impl Server {
         let (client, mut pump, route) = self.log_in(self.host.address).await?;
         let rows = ask(&client, &mut pump, &format!("{STANDING}, {}", Identity::COLUMNS)).await?;
         let identity = rows.first().and_then(|row| Identity::read(row, 3));
-        let identity = identity.ok_or_else(|| Error::not_connected("the server did not identify itself"))?;
+        let identity =
+            identity.ok_or_else(|| Error::not_connected("the server did not identify itself"))?;
         // A pooler makes up the id that it gives at the login.
         let is_pooled = !pump.wire().key.starts_with(&identity.process.to_be_bytes());
         let is_shared = self.config.has_transaction_pooler;
@@ -115,36 +123,58 @@ impl Server {
                  use `ALTER ROLE .. SET` instead",
             ));
         } else if is_pooled && !is_shared {
-            let check = || self.check_pooler(&client, &mut pump, route, identity.process);
-            self.keeps_sessions.get_or_try_init(check).await?;
+            let check = self.check_pooler(&client, &mut pump, route, identity.process);
+            self.keeps_sessions.get_or_try_init(|| check).await?;
         }
 
         let reported = |name| Some((name, pump.parameter(name)?.to_owned()));
-        let settings: Vec<_> = SET_BY_POOLER.into_iter().filter(|_| is_pooled).filter_map(reported).collect();
+        let settings: Vec<_> =
+            SET_BY_POOLER.into_iter().filter(|_| is_pooled).filter_map(reported).collect();
         let (has_login_role, mut preparing) = (is_true(&rows, 2), BytesMut::new());
-        let cleanup = Cleanup::new(has_login_role, &settings, &self.config.setup, (!is_shared).then_some(&mut preparing));
+        let cleanup = Cleanup::new(
+            has_login_role,
+            &settings,
+            &self.config.setup,
+            (!is_shared).then_some(&mut preparing),
+        );
         let standing = self.set_up(&client, &mut pump).await?.unwrap_or(rows);
         let ability = self.ability(&standing)?;
         pump.wire().send_messages(&preparing);
         pump.drain().await;
         let mut wire = pump.wire();
         if let Some(problem) = wire.loss().or(wire.error.as_ref().map(|code| code.code())) {
-            return Err(Error::not_connected(format!("the cleaning could not be prepared: {problem}")));
+            return Err(Error::not_connected(format!(
+                "the cleaning could not be prepared: {problem}"
+            )));
         }
         (wire.cleanup, wire.is_shared, wire.repeats_statements) = (cleanup, is_shared, is_shared);
         drop(wire);
-        Ok(((client, Line::new(pump, self.clone(), route, (!is_shared).then_some(identity), is_pooled)), ability))
+        Ok((
+            (
+                client,
+                Line::new(pump, self.clone(), route, (!is_shared).then_some(identity), is_pooled),
+            ),
+            ability,
+        ))
     }
 
     /// Runs the set-up statements, if there are any, and says how the session stands after them.
-    async fn set_up(&self, client: &Client, pump: &mut Pump) -> Result<Option<Vec<SimpleQueryRow>>> {
+    async fn set_up(
+        &self,
+        client: &Client,
+        pump: &mut Pump,
+    ) -> Result<Option<Vec<SimpleQueryRow>>> {
         for sql in &self.config.setup {
             match pump.drive(client.batch_execute(sql)).await {
                 Err(error) if pump.wire().loss().is_none() => return Err(Error::SetUp(error)),
                 outcome => outcome.map_err(|error| Error::NotConnected(pump.cause(error)))?,
             }
         }
-        if self.config.setup.is_empty() { Ok(None) } else { ask(client, pump, STANDING).await.map(Some) }
+        if self.config.setup.is_empty() {
+            Ok(None)
+        } else {
+            ask(client, pump, STANDING).await.map(Some)
+        }
     }
 
     /// How well a session suits, from its answer to [`STANDING`].
@@ -156,17 +186,30 @@ impl Server {
             Target::Primary if is_standby => "is a standby",
             Target::Standby if !is_standby => "is not a standby",
             // The host that is preferred takes the rank of a writable one.
-            Target::PreferStandby => return Ok(if is_standby { Ability::Writes } else { Ability::Reads }),
+            Target::PreferStandby => {
+                return Ok(if is_standby { Ability::Writes } else { Ability::Reads });
+            }
             _ => return Ok(if is_read_only { Ability::Reads } else { Ability::Writes }),
         };
-        Err(Error::not_connected(format!("{} {problem}, against `target_session_attrs`", self.host)))
+        Err(Error::not_connected(format!(
+            "{} {problem}, against `target_session_attrs`",
+            self.host
+        )))
     }
 
     /// Fails if the pooler moves clients among sessions. Such a one gives our idle session to a
     /// second client, or us another.
-    async fn check_pooler(&self, client: &Client, pump: &mut Pump, route: Route, own: i32) -> Result<()> {
+    async fn check_pooler(
+        &self,
+        client: &Client,
+        pump: &mut Pump,
+        route: Route,
+        own: i32,
+    ) -> Result<()> {
         const WHO: &str = "SELECT pg_catalog.pg_backend_pid()";
-        let is_own = |rows: Vec<SimpleQueryRow>| rows.first().and_then(|row| row.get(0)) == Some(&own.to_string());
+        let is_own = |rows: Vec<SimpleQueryRow>| {
+            rows.first().and_then(|row| row.get(0)) == Some(&own.to_string())
+        };
         // If it will not let a second client in, the first can still notice a move.
         let mut second = self.log_in(route.address).await.ok();
         for _ in 0..8 {
@@ -197,10 +240,15 @@ impl Server {
         let mut route = Route { address, tries_tls: true };
         let stream = self.reach(&mut route).await.map_err(Error::not_connected)?;
         let has_tls = stream.peer_certificate().is_some();
-        let is_optional = self.security.get().is_some_and(|it| it.as_ref().is_some_and(|it| it.is_optional));
+        let is_optional =
+            self.security.get().is_some_and(|it| it.as_ref().is_some_and(|it| it.is_optional));
         let (client, pump) = match Pump::log_in(stream, login.clone()).await {
             // As libpq does, for a server whose rules admit this client only without TLS.
-            Err(refusal) if has_tls && is_optional && refusal.code().is_some_and(|it| it.code() == "28000") => {
+            Err(refusal)
+                if has_tls
+                    && is_optional
+                    && refusal.code().is_some_and(|it| it.code() == "28000") =>
+            {
                 route.tries_tls = false;
                 let stream = self.reach(&mut route).await.map_err(Error::not_connected)?;
                 Pump::log_in(stream, login).await.map_err(|_| refusal)?
@@ -215,9 +263,12 @@ impl Server {
         if let Some(path) = self.host.socket() {
             return Stream::unix(path).await;
         }
-        let security = self.security.get_or_try_init(async || Security::new(&self.config.tls)).await?;
+        let security =
+            self.security.get_or_try_init(async || Security::new(&self.config.tls)).await?;
         let stream = self.connect(route).await?;
-        let Some(security) = security.as_ref().filter(|_| route.tries_tls) else { return Ok(stream) };
+        let Some(security) = security.as_ref().filter(|_| route.tries_tls) else {
+            return Ok(stream);
+        };
         match security.negotiate(&self.host.name, stream).await {
             Err(_) if security.is_optional => {
                 route.tries_tls = false;
@@ -237,8 +288,12 @@ impl Server {
         if given.get_keepalives_idle() != tokio_postgres::Config::new().get_keepalives_idle() {
             keepalive = keepalive.with_time(given.get_keepalives_idle());
         }
-        keepalive = given.get_keepalives_interval().into_iter().fold(keepalive, TcpKeepalive::with_interval);
-        keepalive = given.get_keepalives_retries().into_iter().fold(keepalive, TcpKeepalive::with_retries);
+        keepalive = given
+            .get_keepalives_interval()
+            .into_iter()
+            .fold(keepalive, TcpKeepalive::with_interval);
+        keepalive =
+            given.get_keepalives_retries().into_iter().fold(keepalive, TcpKeepalive::with_retries);
         socket.set_tcp_keepalive(&keepalive)?;
         socket.set_keepalive(given.get_keepalives())?;
         #[cfg(target_os = "linux")]
@@ -248,7 +303,11 @@ impl Server {
 }
 
 /// The rows of a query of the driver's own.
-pub(super) async fn ask(client: &Client, pump: &mut Pump, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+pub(super) async fn ask(
+    client: &Client,
+    pump: &mut Pump,
+    sql: &str,
+) -> Result<Vec<SimpleQueryRow>> {
     let messages = pump.drive(client.simple_query(sql)).await;
     let messages = messages.map_err(|error| Error::NotConnected(pump.cause(error)))?;
     let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };

@@ -81,11 +81,20 @@ impl millpond_driver::Inspector for Inspector {
         }
     }
 
-    async fn answer(&self, viewpoint: &mut Viewpoint, questions: &[Question]) -> Option<Vec<Sighting>> {
+    async fn answer(
+        &self,
+        viewpoint: &mut Viewpoint,
+        questions: &[Question],
+    ) -> Option<Vec<Sighting>> {
         let limit = if self.is_pooled { WAIT_FOR_POOLER } else { Duration::MAX };
         match Timer::new().timeout(limit, viewpoint.answer(questions)).await {
             Some(Ok(sightings)) => Some(sightings),
-            _ => viewpoint.pump.wire().loss().is_none().then(|| vec![Sighting::Unclear; questions.len()]),
+            _ => viewpoint
+                .pump
+                .wire()
+                .loss()
+                .is_none()
+                .then(|| vec![Sighting::Unclear; questions.len()]),
         }
     }
 
@@ -112,7 +121,8 @@ impl Viewpoint {
                 }
                 // The same server, since restarted.
                 (Some(session), Some(own))
-                    if session.server_address == own.server_address && own.server_started > session.seen =>
+                    if session.server_address == own.server_address
+                        && own.server_started > session.seen =>
                 {
                     Sighting::Gone
                 }
@@ -122,7 +132,8 @@ impl Viewpoint {
         for row in ask(client, pump, &asked.join(" UNION ALL ")).await? {
             let index: Option<usize> = row.get(0).and_then(|index| index.parse().ok());
             if let Some(sighting) = index.and_then(|index| sightings.get_mut(index)) {
-                *sighting = if row.get(1) == Some("t") { Sighting::Idle } else { Sighting::Running };
+                *sighting =
+                    if row.get(1) == Some("t") { Sighting::Idle } else { Sighting::Running };
             }
         }
         Ok(sightings)

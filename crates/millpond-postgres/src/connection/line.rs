@@ -45,9 +45,16 @@ pub(super) struct Contact {
 }
 
 impl Line {
-    pub(super) fn new(pump: Pump, server: Arc<Server>, route: Route, identity: Option<Identity>, is_pooled: bool) -> Self {
+    pub(super) fn new(
+        pump: Pump,
+        server: Arc<Server>,
+        route: Route,
+        identity: Option<Identity>,
+        is_pooled: bool,
+    ) -> Self {
         let inspector = || Inspector { server: server.clone(), address: route.address, is_pooled };
-        let (monitor, key) = (server.monitors.at(route.address, inspector), pump.wire().key.clone());
+        let (monitor, key) =
+            (server.monitors.at(route.address, inspector), pump.wire().key.clone());
         let contact = Contact { server, route, identity, key, monitor, cancelling: Arc::default() };
         Self { pump, timer: Timer::new(), contact, is_stopping: false }
     }
@@ -113,7 +120,9 @@ impl Contact {
     }
 
     async fn stop(&self, fate: Fate) {
-        if fate == Fate::StoppedUnlessWriting && self.ask(Action::LookForWrites).await == Sighting::Running {
+        if fate == Fate::StoppedUnlessWriting
+            && self.ask(Action::LookForWrites).await == Sighting::Running
+        {
             return;
         }
         let mut is_unconfirmed = self.cancelling.clone().lock_owned().await;
@@ -121,7 +130,10 @@ impl Contact {
         // In the background, since a socket is made within tokio and the caller may leave.
         millpond::spawn_in_background(async move {
             let mut timer = Timer::new();
-            let Some(Ok(mut stream)) = timer.timeout(CANCEL_LIMIT, server.reach(&mut route)).await else { return };
+            let Some(Ok(mut stream)) = timer.timeout(CANCEL_LIMIT, server.reach(&mut route)).await
+            else {
+                return;
+            };
             let request = async {
                 let length = (8 + key.len() as u32).to_be_bytes();
                 stream.write_all(&[&length, &[0x04, 0xd2, 0x16, 0x2e][..], &key].concat()).await?;

@@ -79,11 +79,13 @@ impl Link {
             let limit = shared.config.settings.create_timeout;
             _ = sender.send(Timer::new().timeout(limit, Self::open(shared)).await);
         });
-        let late = || Error::not_connected("the connection was lost, and no other was made in time");
-        let mut fresh = opened.await.ok().flatten().ok_or_else(late)?.map_err(|error| match error {
-            Error::SetUp(_) | Error::NotConnected(_) => error,
-            other => Error::not_connected(other),
-        })?;
+        let late =
+            || Error::not_connected("the connection was lost, and no other was made in time");
+        let mut fresh =
+            opened.await.ok().flatten().ok_or_else(late)?.map_err(|error| match error {
+                Error::SetUp(_) | Error::NotConnected(_) => error,
+                other => Error::not_connected(other),
+            })?;
         fresh.lease = std::mem::take(&mut self.lease);
         *self = fresh;
         let mut wire = self.line.pump.wire();
@@ -115,7 +117,9 @@ impl Link {
             Fate::RunsOn
         } else if is_in_transaction {
             if is_answering && !will_be_undone { Fate::RunsOn } else { Fate::Stopped }
-        } else if traits.contains(Traits::HAS_PARTS) || (is_answering && traits.contains(Traits::WRITES)) {
+        } else if traits.contains(Traits::HAS_PARTS)
+            || (is_answering && traits.contains(Traits::WRITES))
+        {
             Fate::RunsOn
         } else if is_answering {
             // A function that it calls may write.
@@ -127,7 +131,9 @@ impl Link {
 
     pub(crate) fn set_tenant(&mut self, tenant: Arc<Tenant>) -> Result<()> {
         if tenant.role.as_deref() == Some("none") {
-            return Err(Error::BadInput("the role `none` would give the login's own rights".into()));
+            return Err(Error::BadInput(
+                "the role `none` would give the login's own rights".into(),
+            ));
         }
         self.start_rollback();
         let mut wire = self.line.pump.wire();
@@ -135,7 +141,9 @@ impl Link {
         let is_ending = wire.is_busy() && self.lease.guard.has_rolled_back_all();
         let is_unsure = self.lease.has_run && (wire.is_busy() || wire.status != Status::Idle);
         if self.lease.guard.is_open() || (is_unsure && !is_ending) {
-            return Err(Error::BreaksTransaction("sets a tenant inside a transaction, or behind a cancelled call"));
+            return Err(Error::BreaksTransaction(
+                "sets a tenant inside a transaction, or behind a cancelled call",
+            ));
         }
         if self.lease.tenant.is_some() && self.lease.has_run {
             (wire.owed.cleaning, self.lease.has_run) = (true, false);

@@ -64,7 +64,11 @@ impl ToStatement for Statement {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(statement: &'a (impl ToStatement + ?Sized), params: Params<'a>, want: Want) -> Self {
+    pub(crate) fn new(
+        statement: &'a (impl ToStatement + ?Sized),
+        params: Params<'a>,
+        want: Want,
+    ) -> Self {
         let (sql, types) = statement.text_and_types();
         Self { sql, types, params, want, is_alone: false }
     }
@@ -107,15 +111,15 @@ impl Reply {
 struct Borrowed<P>(P);
 
 /// The parameters of a `_raw` method.
-pub(crate) struct Owned<'a>(Vec<Box<dyn ToSql + Send + Sync + 'a>>);
+pub(crate) struct Owned<P>(Vec<Borrowed<P>>);
 
-impl<'a> Owned<'a> {
-    pub(crate) fn new<P: BorrowToSql + Send + Sync + 'a>(params: impl IntoIterator<Item = P>) -> Self {
-        Self(params.into_iter().map(|param| Box::new(Borrowed(param)) as _).collect())
+impl<P: BorrowToSql + Sync> Owned<P> {
+    pub(crate) fn new(params: impl IntoIterator<Item = P>) -> Self {
+        Self(params.into_iter().map(Borrowed).collect())
     }
 
     pub(crate) fn list(&self) -> Vec<&(dyn ToSql + Sync)> {
-        self.0.iter().map(|param| &**param as _).collect()
+        self.0.iter().map(|param| param as _).collect()
     }
 }
 
@@ -128,7 +132,11 @@ impl<P: BorrowToSql> ToSql for Borrowed<P> {
         true
     }
 
-    fn to_sql_checked(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, crate::error::Cause> {
+    fn to_sql_checked(
+        &self,
+        kind: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, crate::error::Cause> {
         self.0.borrow_to_sql().to_sql_checked(kind, out)
     }
 
@@ -242,7 +250,11 @@ query_methods!(Connection);
 
 impl Connection {
     /// As `execute`, with parameters from an iterator.
-    pub async fn execute_raw<S, P>(&self, statement: &S, params: impl IntoIterator<Item = P>) -> Result<u64>
+    pub async fn execute_raw<S, P>(
+        &self,
+        statement: &S,
+        params: impl IntoIterator<Item = P>,
+    ) -> Result<u64>
     where
         S: ToStatement + ?Sized,
         P: BorrowToSql + Send + Sync,

@@ -9,7 +9,7 @@ use futures::stream::{BoxStream, FusedStream};
 use futures::{Stream, StreamExt};
 use millpond::Lease;
 use tokio_postgres::binary_copy::{BinaryCopyOutRow, BinaryCopyOutStream};
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{BorrowToSql, Type};
 use tokio_postgres::{Error as ClientError, Row};
 
 use super::queries::Owned;
@@ -65,11 +65,13 @@ pub struct RowStream<'a, T = Row>(futures::stream::Fuse<BoxStream<'a, Result<T>>
 impl<'a, T: Send + 'a> RowStream<'a, T> {
     fn new(held: Held<'a>, source: BoxStream<'static, Result<T, ClientError>>) -> Self {
         // At its end the source is dropped, so that the rest of the reply does not wait for it.
-        let items = futures::stream::try_unfold((source, held), |(mut source, mut held)| async move {
-            let next = async { source.next().await.transpose().map(|item| item.zip(Some(source))) };
-            let item = held.step(next, |item| !matches!(item, Ok(Some(_)))).await?;
-            Ok(item.map(|(item, source)| (item, (source, held))))
-        });
+        let items =
+            futures::stream::try_unfold((source, held), |(mut source, mut held)| async move {
+                let next =
+                    async { source.next().await.transpose().map(|item| item.zip(Some(source))) };
+                let item = held.step(next, |item| !matches!(item, Ok(Some(_)))).await?;
+                Ok(item.map(|(item, source)| (item, (source, held))))
+            });
         Self(items.boxed().fuse())
     }
 }
@@ -100,9 +102,16 @@ impl<'a> Held<'a> {
         self.link().call(Call { is_alone, ..call }).await
     }
 
-    pub(crate) async fn query_raw(mut self, (sql, types): (&str, &[Type]), params: Owned<'_>) -> Result<RowStream<'a>> {
+    pub(crate) async fn query_raw(
+        mut self,
+        (sql, types): (&str, &[Type]),
+        params: Owned<impl BorrowToSql + Sync>,
+    ) -> Result<RowStream<'a>> {
         let params = params.list();
-        match self.open(Call { types, ..Call::new(sql, Params::Plain(&params), Want::RowStream) }).await? {
+        match self
+            .open(Call { types, ..Call::new(sql, Params::Plain(&params), Want::RowStream) })
+            .await?
+        {
             Reply::RowStream(rows) => Ok(RowStream::new(self, rows)),
             _ => unreachable!("rows were wanted"),
         }
@@ -120,7 +129,11 @@ impl<'a> Held<'a> {
         Ok(RowStream::new(self, data.boxed()))
     }
 
-    pub(crate) async fn copy_out_binary(mut self, sql: &str, types: &[Type]) -> Result<RowStream<'a, BinaryCopyOutRow>> {
+    pub(crate) async fn copy_out_binary(
+        mut self,
+        sql: &str,
+        types: &[Type],
+    ) -> Result<RowStream<'a, BinaryCopyOutRow>> {
         let rows = BinaryCopyOutStream::new(self.start_copy_out(sql).await?, types);
         Ok(RowStream::new(self, rows.boxed()))
     }
@@ -138,11 +151,11 @@ macro_rules! stream_methods {
         impl $Type {
             /// Runs a statement with parameters from an iterator, and streams its rows.
             #[track_caller]
-            pub fn query_raw<$this, 'p, S, P, I>(&$this $($mut)? self, statement: &'p S, params: I)
+            pub fn query_raw<$this, S, P, I>(&$this $($mut)? self, statement: &S, params: I)
                 -> impl Future<Output = Result<RowStream<$held>>> + Send
             where
                 S: ToStatement + ?Sized,
-                P: BorrowToSql + Send + Sync + 'p,
+                P: BorrowToSql + Send + Sync,
                 I: IntoIterator<Item = P>,
             {
                 let (held, statement, params) = (self.hold(), statement.text_and_types(), Owned::new(params));

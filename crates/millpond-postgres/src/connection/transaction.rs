@@ -59,7 +59,10 @@ impl Guard {
 
     pub(super) fn note_error(&mut self, code: &SqlState) {
         if *code != SqlState::IN_FAILED_SQL_TRANSACTION {
-            self.has_lost_race |= matches!(*code, SqlState::T_R_DEADLOCK_DETECTED | SqlState::T_R_SERIALIZATION_FAILURE);
+            self.has_lost_race |= matches!(
+                *code,
+                SqlState::T_R_DEADLOCK_DETECTED | SqlState::T_R_SERIALIZATION_FAILURE
+            );
             self.error = Some(code.clone());
         }
     }
@@ -130,7 +133,8 @@ impl TransactionOptions {
             _ => " ISOLATION LEVEL SERIALIZABLE",
         });
         let access = self.read_only.map(|is_so| if is_so { " READ ONLY" } else { " READ WRITE" });
-        let waits = self.deferrable.map(|is_so| if is_so { " DEFERRABLE" } else { " NOT DEFERRABLE" });
+        let waits =
+            self.deferrable.map(|is_so| if is_so { " DEFERRABLE" } else { " NOT DEFERRABLE" });
         [level, access, waits].into_iter().flatten().collect()
     }
 }
@@ -214,7 +218,8 @@ impl Connection {
                     Err(error)
                 }
             };
-            let may_repeat = is_outermost && outcome.is_err() && self.link().lease.guard.has_lost_race;
+            let may_repeat =
+                is_outermost && outcome.is_err() && self.link().lease.guard.has_lost_race;
             if !(may_repeat && attempts.again().await) {
                 return outcome;
             }
@@ -228,6 +233,8 @@ impl Link {
         self.lease.is_used = true;
         if self.lease.has_run {
             self.get_ready().await?;
+        } else if !self.line.pump.wire().is_resting() {
+            self.settle().await;
         }
         let (guard, modes) = (&mut self.lease.guard, options.modes());
         let level = if !guard.is_open() && self.line.pump.wire().status == Status::Idle {
@@ -238,10 +245,13 @@ impl Link {
         } else if modes.is_empty() {
             guard.savepoints += 1;
             let name = format!("millpond_{}", guard.savepoints);
-            self.call(Call::new(&format!("SAVEPOINT {name}"), Params::Plain(&[]), Want::Batch)).await?;
+            self.call(Call::new(&format!("SAVEPOINT {name}"), Params::Plain(&[]), Want::Batch))
+                .await?;
             Level::Savepoint(name)
         } else {
-            return Err(Error::BreaksTransaction("sets options inside a transaction, where it is only a savepoint"));
+            return Err(Error::BreaksTransaction(
+                "sets options inside a transaction, where it is only a savepoint",
+            ));
         };
         self.lease.guard.levels.push(level);
         Ok(self.lease.guard.levels.len())
@@ -289,7 +299,8 @@ impl Link {
     pub(super) fn start_rollback(&mut self) -> bool {
         if !self.lease.guard.is_rolling_back() {
             return false;
-        } else if self.lease.has_run && (self.line.is_stopping || !self.line.pump.is_drained_now()) {
+        } else if self.lease.has_run && (self.line.is_stopping || !self.line.pump.is_drained_now())
+        {
             return false;
         }
         let mut wire = self.line.pump.wire();

@@ -66,13 +66,21 @@ impl PostgresPool {
     ///
     /// # Errors
     /// If a name is empty or longer than 63 bytes, or behind a pooler in transaction mode.
-    pub async fn listen(&self, channels: impl IntoIterator<Item = impl Into<String>>) -> Result<Subscription> {
+    pub async fn listen(
+        &self,
+        channels: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Subscription> {
         let channels: Vec<String> = channels.into_iter().map(Into::into).collect();
-        if channels.is_empty() || channels.iter().any(|name| !(1..=LONGEST_NAME).contains(&name.len())) {
-            return Err(Error::BadInput("give at least one channel, each with a name of 1 to 63 bytes".into()));
+        if channels.is_empty()
+            || channels.iter().any(|name| !(1..=LONGEST_NAME).contains(&name.len()))
+        {
+            return Err(Error::BadInput(
+                "give at least one channel, each with a name of 1 to 63 bytes".into(),
+            ));
         }
         let connection = Some(subscribe(&self.pool, &channels).await?);
-        let listener = Listener { pool: self.pool.clone(), channels, connection, timer: Timer::new() };
+        let listener =
+            Listener { pool: self.pool.clone(), channels, connection, timer: Timer::new() };
         let next = |mut listener: Listener| async move { Some((listener.next().await?, listener)) };
         Ok(Subscription(futures::stream::unfold(listener, next).fuse().boxed()))
     }

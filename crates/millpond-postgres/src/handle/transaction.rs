@@ -29,7 +29,10 @@ impl PostgresPool {
 
     /// The same, with options such as the isolation level.
     #[track_caller]
-    pub fn begin_with(&self, options: TransactionOptions) -> impl Future<Output = Result<OwnedTransaction>> + Send {
+    pub fn begin_with(
+        &self,
+        options: TransactionOptions,
+    ) -> impl Future<Output = Result<OwnedTransaction>> + Send {
         let acquire = self.acquire();
         async move {
             let mut lease = acquire.await?;

@@ -62,7 +62,8 @@ impl Cleanup {
             cleanup.opening.append(&cleanup.commit);
             cleanup.opening.run("BEGIN");
         }
-        let repeated = setup.iter().flat_map(|sql| sentences(sql)).filter(|it| !it.is(0, "prepare load"));
+        let repeated =
+            setup.iter().flat_map(|sql| sentences(sql)).filter(|it| !it.is(0, "prepare load"));
         repeated.for_each(|sentence| cleanup.opening.run(sentence.text));
         cleanup
     }

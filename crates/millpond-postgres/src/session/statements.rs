@@ -43,7 +43,8 @@ impl Statements {
     }
 
     pub(crate) fn get(&mut self, key: Key<'_>) -> Option<(Statement, Class)> {
-        let Entry { sql, types, role, statement, class } = self.0.as_mut()?.get(&FxBuildHasher.hash_one(key))?;
+        let Entry { sql, types, role, statement, class } =
+            self.0.as_mut()?.get(&FxBuildHasher.hash_one(key))?;
         (key == Key { sql, types, role: role.as_deref() }).then(|| (statement.clone(), *class))
     }
 

@@ -140,7 +140,9 @@ enum Kind {
     Prepare,
     Execute,
     Simple,
-    CopyIn { is_sent: bool },
+    CopyIn {
+        is_sent: bool,
+    },
 }
 
 impl Wire {
@@ -211,7 +213,9 @@ impl Wire {
     }
 
     fn write(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
-        let (Ok(stream), bytes) = (&mut self.stream, &mut self.to_server.bytes) else { return Ok(false) };
+        let (Ok(stream), bytes) = (&mut self.stream, &mut self.to_server.bytes) else {
+            return Ok(false);
+        };
         let before = bytes.len();
         while !bytes.is_empty() {
             match Pin::new(&mut *stream).poll_write(cx, bytes)? {
@@ -228,7 +232,9 @@ impl Wire {
     }
 
     fn read(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
-        let (Ok(stream), true) = (&mut self.stream, self.to_client.len() < FULL) else { return Ok(false) };
+        let (Ok(stream), true) = (&mut self.stream, self.to_client.len() < FULL) else {
+            return Ok(false);
+        };
         self.from_server.reserve(FULL / 4);
         match pin!(stream.read_buf(&mut self.from_server)).poll(cx)? {
             Poll::Ready(0) => Err(io::Error::other("the server has closed the connection")),

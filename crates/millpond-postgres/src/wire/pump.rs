@@ -57,7 +57,7 @@ impl Pump {
         let (wire, woken) = (Arc::new(Mutex::new(Wire::new(stream))), Arc::<Flag>::default());
         let (tap, waker) = (Tap { wire: wire.clone(), binding }, woken.clone().into());
         let mut pump = Self { wire, connection: None, woken, waker, notifications: None };
-        match pump.drive(login.connect_raw(tap, AlreadySecured, ), ).await {
+        match pump.drive(login.connect_raw(tap, AlreadySecured)).await {
             Ok((client, connection)) => {
                 pump.connection = Some(connection.into());
                 Ok((client, pump))
@@ -138,12 +138,15 @@ impl Pump {
     fn turn(&mut self, cx: &mut Context<'_>) -> bool {
         let mut has_news = false;
         while let Some(connection) = &mut self.connection
-            && let Poll::Ready(message) = connection.poll_message(&mut Context::from_waker(&self.waker))
+            && let Poll::Ready(message) =
+                connection.poll_message(&mut Context::from_waker(&self.waker))
         {
             has_news = true;
             match message {
                 Some(Ok(AsyncMessage::Notification(notification))) => {
-                    self.notifications.iter_mut().for_each(|all| all.push_back(notification.clone()));
+                    self.notifications
+                        .iter_mut()
+                        .for_each(|all| all.push_back(notification.clone()));
                 }
                 Some(Ok(AsyncMessage::Notice(notice))) => {
                     let (severity, text) = (notice.severity(), notice.message());
@@ -152,7 +155,8 @@ impl Pump {
                 Some(Ok(_)) => {}
                 ended => {
                     let error = ended.and_then(Result::err);
-                    self.wire().lose(error.map_or("the client has ended".into(), |it| it.to_string()));
+                    self.wire()
+                        .lose(error.map_or("the client has ended".into(), |it| it.to_string()));
                     self.connection = None;
                 }
             }
@@ -168,7 +172,11 @@ struct Tap {
 }
 
 impl AsyncRead for Tap {
-    fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let mut wire = lock(&self.wire);
         if wire.to_client.is_empty() && wire.loss().is_none() {
             return Poll::Pending;
@@ -181,7 +189,11 @@ impl AsyncRead for Tap {
 }
 
 impl AsyncWrite for Tap {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let mut wire = lock(&self.wire);
         if wire.from_client.len() >= FULL {
             return Poll::Pending;

@@ -8,7 +8,8 @@ use super::{Flight, HUGE, Kind, Owed, Stage, Status, Wire, consume};
 
 /// The server sends no longer message.
 const LONGEST: usize = 1 << 30;
-const READING: [&[u8]; 4] = [b"TimeZone", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings"];
+const READING: [&[u8]; 4] =
+    [b"TimeZone", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings"];
 
 impl Flight {
     /// The stage, as far as the acknowledgements of the driver's statements show it.
@@ -82,7 +83,8 @@ impl Wire {
             // The answers to a Parse and a Describe, which the client may not have sent.
             (b'1' | b't', kind) => kind == Kind::Prepare,
             (b'T' | b'n', kind) if kind != Kind::Simple => {
-                let parsed = flight.statement.as_ref().and_then(|name| self.statements.get_mut(name));
+                let parsed =
+                    flight.statement.as_ref().and_then(|name| self.statements.get_mut(name));
                 match parsed {
                     Some(parsed) if kind == Kind::Prepare => parsed.columns = body.into(),
                     // The client would read the rows by the old types.
@@ -132,7 +134,8 @@ impl Wire {
 
     fn take_error(&mut self, body: &[u8]) -> bool {
         self.error = Some(SqlState::from_code(&field(body, b'C')));
-        let is_fatal = [b'V', b'S'].iter().any(|&kind| matches!(&*field(body, kind), "FATAL" | "PANIC"));
+        let is_fatal =
+            [b'V', b'S'].iter().any(|&kind| matches!(&*field(body, kind), "FATAL" | "PANIC"));
         let Some(flight) = &mut self.flight else {
             self.lose(field(body, b'M'));
             return false;

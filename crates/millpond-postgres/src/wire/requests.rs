@@ -68,7 +68,9 @@ impl Wire {
                     self.to_server.bytes.put_slice(&bytes);
                     bytes.len()
                 }
-                Some(Kind::CopyIn { is_sent }) if !*is_sent && self.to_server.bytes.len() < FULL => {
+                Some(Kind::CopyIn { is_sent })
+                    if !*is_sent && self.to_server.bytes.len() < FULL =>
+                {
                     let length;
                     (length, *is_sent) = request_length(&bytes);
                     self.to_server.bytes.put_slice(&bytes[..length]);

@@ -1,0 +1,90 @@
+//! Calls whose caller has left.
+
+use super::*;
+
+#[tokio::test]
+async fn cancelled_statement_is_stopped_and_its_connection_kept() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    let process = text(&pool, PROCESS).await;
+    db.cancel_asleep(pool.execute("INSERT INTO t SELECT 1 FROM pg_sleep(1000)", &[])).await;
+    eventually!(db.sleepers().await == 0);
+
+    let mut lease = pool.acquire().await.unwrap();
+    db.cancel_asleep(lease.batch_execute(SLEEP)).await;
+    let tx = lease.transaction().await.unwrap();
+    tx.execute(INSERT, &[&1]).await.unwrap();
+    db.cancel_asleep(tx.batch_execute(SLEEP)).await;
+    assert!(matches!(tx.commit().await, Err(Error::TransactionEnded { .. })));
+    assert_eq!((text(&mut lease, PROCESS).await, db.numbers().await), (process, vec![]));
+}
+
+#[tokio::test]
+async fn short_cancelled_reads_cost_no_connection() {
+    let db = Database::new().await;
+    let (pool, proxy) = db.proxied(4).await;
+    for _ in 0..100 {
+        within(ms(2), pool.execute("SELECT pg_sleep(0.015)", &[])).await;
+    }
+    assert_full_capacity(pool.pool()).await;
+    assert_eq!((pool.pool().stats().created, pool.pool().stats().closed.total()), (4, 0));
+    assert!(proxy.accepted() < 14, "only a read that a busy machine has held up is stopped");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stop_that_races_the_end_of_its_statement_hits_nobody_else() {
+    let db = Database::new().await;
+    let (pool, proxy) = db.proxied(6).await;
+    proxy.delay(ms(5));
+    let racers = (0..24).map(async |n| {
+        let lease = pool.acquire().await.unwrap();
+        let sql = format!("SELECT pg_sleep({})", 0.19 + f64::from(n) * 0.002);
+        assert!(within(ms(1), lease.batch_execute(&sql)).await.is_none());
+        // The second caller leaves while the stop is on its way.
+        within(ms(203), lease.batch_execute("")).await;
+        lease.batch_execute("SELECT pg_sleep(0.05)").await.unwrap();
+    });
+    join_all(racers).await;
+    assert_eq!(pool.pool().stats().closed.total(), 0);
+}
+
+#[tokio::test]
+async fn cancelled_work_that_commits_in_parts_runs_to_its_end_even_as_the_pool_closes() {
+    let db = Database::new().await;
+    let parts =
+        "INSERT INTO t VALUES (1); COMMIT; PERFORM pg_sleep(0.5); INSERT INTO t VALUES (-1);";
+    db.run(&format!("CREATE PROCEDURE pay() LANGUAGE plpgsql AS 'BEGIN {parts} END'")).await;
+    for sql in ["CALL pay()", &parts.replace("PERFORM", "SELECT")] {
+        let pool = db.pool_of(1);
+        db.cancel_asleep(pool.batch_execute(sql)).await;
+        pool.close().await;
+        assert_eq!(db.numbers().await.iter().sum::<i32>(), 0, "{sql}");
+    }
+    assert_eq!(db.numbers().await.len(), 4);
+}
+
+#[tokio::test]
+async fn statement_timeout_stops_the_statement_even_at_the_accounts_connection_limit() {
+    let db = Database::new().await;
+    db.run("ALTER ROLE $role CONNECTION LIMIT 1").await;
+    let url = db.url.replace("postgres@", &format!("{}@", db.name));
+    let pool = pool_of(1, at(url).statement_timeout(ms(300)));
+    let error = pool.batch_execute(SLEEP).await.unwrap_err();
+    assert!(error.is_timeout() && error.outcome() == Outcome::Unknown, "{error}");
+    drop(pool.acquire().await.unwrap());
+    assert_eq!((db.sleepers().await, pool.pool().stats().created), (0, 1));
+}
+
+#[tokio::test]
+async fn statement_that_an_administrator_stops_stays_stopped() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    for (how, outcome) in [("cancel", Outcome::Refused), ("terminate", Outcome::Unknown)] {
+        pool.prepare(SLEEP).await.unwrap();
+        let stop = async {
+            eventually!(db.sleepers().await == 1);
+            db.sessions(&format!("CASE WHEN datname = current_database() AND wait_event = 'PgSleep' THEN pg_{how}_backend(pid) END")).await
+        };
+        assert_eq!(tokio::join!(pool.execute(SLEEP, &[]), stop).0.unwrap_err().outcome(), outcome);
+    }
+}
