@@ -80,7 +80,18 @@ impl Entrant {
         Self(name.into(), Box::new(sample))
     }
 
-    /// The same, for tasks that each have one of `connections` to themselves.
+    /// Samples the time that `work` takes, without that of dropping what it gives.
+    pub fn once<T>(name: &str, work: impl AsyncFn() -> T + 'static) -> Self {
+        let sample = move || {
+            let _context = TOKIO.enter();
+            let started = Instant::now();
+            let _made = TOKIO.block_on(work());
+            started.elapsed().as_nanos() as f64
+        };
+        Self(name.into(), Box::new(sample))
+    }
+
+    /// The same as `looping`, for tasks that each have one of `connections` to themselves.
     pub fn each_with<C: Send + 'static>(
         name: &str,
         load: (On, usize),

@@ -9,6 +9,7 @@ mod blocking;
 mod chart;
 mod growth;
 mod harness;
+mod link;
 mod mysql;
 mod overload;
 mod pings;

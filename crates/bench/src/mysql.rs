@@ -13,6 +13,7 @@ use testbed::MySqlServer;
 
 use crate::entrant;
 use crate::harness::{Bench, Entrant, On, TOKIO};
+use crate::link::through_link;
 use crate::pings::{Pings, SIZE};
 
 const ROWS: u64 = 100_000;
@@ -29,6 +30,7 @@ enum Work {
     Read,
     Write(&'static str),
     Transaction,
+    Savepoint,
     Dirty,
     ManyRows,
     LargeStatement,
@@ -69,6 +71,7 @@ macro_rules! perform {
                 assert_eq!(tx.affected_rows(), 1);
                 tx.commit().await.unwrap();
             }
+            Work::Savepoint => unreachable!("the client has none"),
             Work::Dirty => assert_eq!(conn.query_first(DIRTY).await.unwrap(), Some(7)),
             Work::ManyRows => {
                 assert_eq!(conn.exec::<i64, _, _>(ALL, ()).await.unwrap().len() as u64, ROWS)
@@ -103,6 +106,14 @@ async fn perform_with_sqlx(work: Work, conn: &mut sqlx::MySqlConnection) {
                 sqlx::query(UPDATE).bind(id).execute(&mut *tx).await.unwrap().rows_affected(),
                 1
             );
+            tx.commit().await.unwrap();
+        }
+        Work::Savepoint => {
+            let mut tx = conn.begin().await.unwrap();
+            let mut inner = tx.begin().await.unwrap();
+            let updated = sqlx::query(UPDATE).bind(id).execute(&mut *inner).await.unwrap();
+            assert_eq!(updated.rows_affected(), 1);
+            inner.commit().await.unwrap();
             tx.commit().await.unwrap();
         }
         Work::Dirty => assert_eq!(scalar(DIRTY).fetch_one(conn).await.unwrap(), 7),
@@ -171,6 +182,28 @@ fn unpooled(url: &str, load: (On, usize)) -> Entrant {
     })
 }
 
+/// The time from nothing to one row.
+fn from_cold(url: &str) -> Vec<Entrant> {
+    let [ours, bare, sqlx] = [(); 3].map(|()| url.to_owned());
+    vec![
+        Entrant::once("", async move || {
+            let pool = self::ours(&ours, Pings::AsByDefault);
+            perform!(Work::Read, &mut pool.acquire().await.unwrap());
+            pool
+        }),
+        Entrant::once("no pool", async move || {
+            let mut conn = Conn::new(over_tcp(&bare)).await.unwrap();
+            perform!(Work::Read, &mut conn);
+            conn
+        }),
+        Entrant::once("sqlx", async move || {
+            let pool = sqlx::MySqlPool::connect_lazy(&sqlx).unwrap();
+            perform_with_sqlx(Work::Read, &mut pool.acquire().await.unwrap()).await;
+            pool
+        }),
+    ]
+}
+
 pub fn run(bench: &mut Bench) {
     let server = LazyCell::new(|| {
         let server = MySqlServer::start();
@@ -218,6 +251,17 @@ pub fn run(bench: &mut Bench) {
     bench.row("every lease sets a variable", Some(0.95), || {
         pools((On::Tokio, 16), Pings::AsByDefault, Work::Dirty).drain(..2).collect()
     });
+
+    bench.section("MySQL, over a link of 1 ms");
+    let far = LazyCell::new(|| through_link(&server.url(), server.port()));
+    for (title, work) in [
+        ("prepared read", Work::Read),
+        ("update", Work::Write(UPDATE)),
+        ("transaction", Work::Transaction),
+    ] {
+        bench.row(title, None, || field(&far, (On::Tokio, 16), Pings::AsByDefault, work));
+    }
+    bench.row("a new pool's first answer", None, || from_cold(&far));
 
     bench.section("MySQL, like for like");
     for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
@@ -292,4 +336,41 @@ pub fn run(bench: &mut Bench) {
     ] {
         bench.row(name, None, || pools((On::Tokio, 1), Pings::AsByDefault, work));
     }
+    let (load, as_ours) = ((On::Tokio, 16), || ours(&server.url(), Pings::AsByDefault));
+    bench.row("owned transaction", None, || {
+        let mut field = pools(load, Pings::AsByDefault, Work::Transaction);
+        field[0] = entrant!("", load, as_ours(), |pool, _| {
+            let mut tx = pool.begin().await.unwrap();
+            perform!(Work::Write(UPDATE), &mut tx);
+            tx.commit().await.unwrap();
+        });
+        field
+    });
+    bench.row("transaction with a savepoint", None, || {
+        let ours = entrant!("", load, as_ours(), |pool, _| {
+            let mut tx = pool.begin().await.unwrap();
+            perform!(Work::Transaction, &mut tx);
+            tx.commit().await.unwrap();
+        });
+        vec![ours, pools(load, Pings::AsByDefault, Work::Savepoint).remove(2)]
+    });
+    bench.row("100,000 rows, in an owned stream", None, || {
+        let mut field = pools((On::Tokio, 1), Pings::AsByDefault, Work::Stream);
+        field[0] = entrant!("", (On::Tokio, 1), as_ours(), |pool, _| {
+            let rows = pool.exec_stream::<i64, _, _>(ALL, ()).await.unwrap();
+            assert_eq!(rows.count().await as u64, ROWS)
+        });
+        field
+    });
+
+    // This comes last, since the tables stay.
+    bench.section("MySQL, with 10,000 tables");
+    let crowded = LazyCell::new(|| {
+        let create = |n| format!("CREATE TABLE table{n} (id INT PRIMARY KEY) ENGINE = MEMORY;");
+        let script: String = (0..10_000).map(create).collect();
+        TOKIO.block_on(as_ours().query_drop(script)).unwrap();
+        server.url()
+    });
+    bench.row("prepared read", None, || field(&crowded, load, Pings::AsByDefault, Work::Read));
+    bench.row("a new pool's first answer", None, || from_cold(&crowded));
 }

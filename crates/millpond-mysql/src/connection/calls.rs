@@ -184,7 +184,9 @@ impl Connection {
 
     /// Runs one of the driver's own statements.
     pub(super) async fn control(&mut self, class: Class, sql: impl Into<Vec<u8>>) -> Result<()> {
-        Ok(self.send(Request::Query(sql.into()), class, Want::Nothing).await?.outcome?)
+        let sql = sql.into();
+        let span = self.span(&sql);
+        Ok(self.send(Request::Query(sql), class, Want::Nothing).instrument(span).await?.outcome?)
     }
 
     /// Goes on with the last statement's reply, or with a read of it that was dropped.
