@@ -33,7 +33,7 @@ async fn statements_that_need_a_lease_are_refused() {
         "SET @a = 1",
         "USE app",
         "LOCK TABLES t READ",
-        "CALL opens()",
+        "CALL opens(@result)",
         "SELECT GET_LOCK('job', 0)",
         "DO RELEASE_LOCK('job')",
         "SELECT * FROM t FOR UPDATE SKIP LOCKED",
@@ -49,6 +49,8 @@ async fn statements_that_need_a_lease_are_refused() {
             "{sql}"
         );
     }
+    let error = pool.query_drop("CALL opens()").await.unwrap_err();
+    assert!(matches!(error, Error::LeftTransactionOpen) && error.to_string().contains("`acquire`"));
     pool.query_drop("SET @a = 2; INSERT INTO t (n) VALUES (@a)").await.unwrap();
     assert_eq!(db.numbers().await, [2]);
 }

@@ -9,6 +9,7 @@ mod failover;
 mod handle;
 mod lease;
 mod proxies;
+mod review;
 mod statements;
 mod transactions;
 

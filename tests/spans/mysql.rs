@@ -20,7 +20,7 @@ async fn each_statement_has_a_span_without_its_values() {
         format!(r#"db.namespace="app" server.address="127.0.0.1" server.port={}"#, server.port());
     let spans = log.lines_with(&place);
     let operations: Vec<_> = spans.iter().map(|span| span.split('"').nth(1).unwrap()).collect();
-    assert_eq!(operations, ["CREATE", "START", "INSERT", "COMMIT", "SELECT", ""]);
+    assert_eq!(operations, ["CREATE", "START", "INSERT", "COMMIT", "SELECT", ""], "{spans:#?}");
     assert!(spans.iter().all(|span| span.contains("db.system.name=\"m")), "{spans:?}");
     assert!(spans.iter().all(|span| !span.to_lowercase().contains("hidden")), "{spans:?}");
 }

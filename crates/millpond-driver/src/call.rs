@@ -16,6 +16,8 @@ use millpond::Timer;
 const QUIET: Duration = Duration::from_secs(1);
 /// How long a call may be quiet while the server cannot be reached either.
 const OUT_OF_REACH: Duration = Duration::from_secs(10);
+/// The same while its address leads only to other servers, as it may do by chance for a while.
+const ELSEWHERE: Duration = Duration::from_secs(30);
 
 /// How long a cancelled call may go on before it is stopped. Most end sooner, and cost nothing.
 pub const GRACE: Duration = Duration::from_millis(200);
@@ -32,6 +34,8 @@ pub enum Sighting {
     Gone,
     /// The server does not answer.
     Unreachable,
+    /// Its address has led to another server, after a failover or through a load balancer.
+    Elsewhere,
     /// The server answers, but cannot or will not say.
     Unclear,
 }
@@ -100,12 +104,13 @@ async fn unless_silent<T, Looking: Future<Output = Sighting>>(
             let sighting = look().await;
             let had_traffic = traffic.was_woken.swap(false, SeqCst);
             let seems_lost = matches!(sighting, Sighting::Idle | Sighting::Gone);
-            if had_traffic || sighting != Sighting::Unreachable {
+            if had_traffic || !matches!(sighting, Sighting::Unreachable | Sighting::Elsewhere) {
                 last_sign_of_life = Instant::now();
             }
+            let patience = if sighting == Sighting::Elsewhere { ELSEWHERE } else { OUT_OF_REACH };
             // Once is not enough: the reply may have been on its way.
             if (seems_lost && seemed_lost && !had_traffic)
-                || last_sign_of_life.elapsed() >= OUT_OF_REACH
+                || last_sign_of_life.elapsed() >= patience
             {
                 return;
             }

@@ -245,9 +245,7 @@ impl Hosts {
             known.was_writable = ability == Some(Ability::Writes);
             // A host that looks well and refuses work counts only in a search, which has a pause.
             // Otherwise each replacement would send the other connections away again.
-            let now = Instant::now();
-            state.finds += u64::from(known.was_writable && !known.is_suspect(now));
-            state.next_search = now + SEARCH_PAUSE;
+            state.finds += u64::from(known.was_writable && !known.is_suspect(Instant::now()));
         });
     }
 
@@ -277,6 +275,9 @@ impl State {
         };
         let chosen: Vec<_> = (0..self.hosts.len()).filter(is_wanted).collect();
         (self.is_searching, self.wants_primary) = (!chosen.is_empty(), false);
+        if self.is_searching {
+            self.next_search = now + SEARCH_PAUSE;
+        }
         chosen
     }
 

@@ -50,6 +50,12 @@ pub enum Error {
         /// The error that ended it, if one did.
         code: Option<u16>,
     },
+    /// The statement was not sent, since the unread reply to an earlier one held this error.
+    #[error("an earlier statement failed, so this one was not sent: {0}")]
+    Earlier(#[source] ClientError),
+    /// A statement on the handle has run, and what it left uncommitted is being rolled back.
+    #[error("the statement left a transaction open; run it on a lease from `acquire`")]
+    LeftTransactionOpen,
     /// The connection was lost, or the statement ran out of time. It was not repeated.
     #[error("the statement's outcome is unknown: {0}")]
     OutcomeUnknown(#[source] ClientError),
@@ -70,7 +76,9 @@ impl Error {
     /// Whether the call did not run, was refused by the server, or may have run.
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::OutcomeUnknown(_) => Outcome::Unknown,
+            Self::OutcomeUnknown(_) | Self::LeftTransactionOpen => Outcome::Unknown,
+            // The transaction's earlier writes may have been committed.
+            Self::TransactionEnded { code: None } => Outcome::Unknown,
             Self::Client(ClientError::Server(_)) => Outcome::Refused,
             _ => Outcome::NotRun,
         }
@@ -90,7 +98,8 @@ impl Error {
     pub fn is_timeout(&self) -> bool {
         match self {
             Self::Acquire(error) => error.is_timeout(),
-            Self::OutcomeUnknown(ClientError::Other(cause)) => {
+            Self::OutcomeUnknown(ClientError::Other(cause))
+            | Self::NotConnected(ClientError::Other(cause)) => {
                 matches!(cause.downcast_ref(), Some(Stall::Overdue(_)))
             }
             _ => false,
@@ -100,7 +109,7 @@ impl Error {
     /// The client's error inside this one.
     pub fn client_error(&self) -> Option<&ClientError> {
         match self {
-            Self::NotConnected(error) | Self::SetUp(error) => Some(error),
+            Self::NotConnected(error) | Self::SetUp(error) | Self::Earlier(error) => Some(error),
             Self::OutcomeUnknown(error) | Self::Client(error) => Some(error),
             _ => None,
         }
@@ -150,7 +159,7 @@ impl From<ClientError> for Error {
 impl From<Error> for ClientError {
     fn from(error: Error) -> Self {
         match error {
-            Error::Client(error) | Error::OutcomeUnknown(error) => error,
+            Error::Client(error) | Error::Earlier(error) | Error::OutcomeUnknown(error) => error,
             own => Self::Other(own.into()),
         }
     }
@@ -193,6 +202,9 @@ pub(crate) fn host_ability(error: &ClientError) -> Option<Ability> {
         _ => None,
     }
 }
+
+/// The server has lost a prepared statement, or can no longer use it.
+pub(crate) const STALE_STATEMENT: [u16; 2] = [1243, 1615];
 
 /// It speaks of the host only if the borrower has not asked for such a transaction.
 pub(crate) const READ_ONLY_TRANSACTION: u16 = 1792;

@@ -59,6 +59,14 @@ bitflags::bitflags! {
 
         /// It sets variables that can be put back by name, with no reset.
         const ASSIGNS = 1 << 19;
+        /// It calls a procedure with a variable, which may be there to take a result.
+        const PASSES_VARIABLE = 1 << 20;
+
+        const ROLLS_BACK = 1 << 21;
+        /// It releases or returns to a savepoint, which removes those made after it.
+        const DROPS_SAVEPOINTS = 1 << 22;
+        /// It begins a read-only transaction.
+        const FORBIDS_WRITES = 1 << 23;
 
         const UNREADABLE = Self::DIRTY.bits() | Self::OPAQUE.bits();
         const UNCLEAR = Self::UNREADABLE.bits()
@@ -73,7 +81,7 @@ impl Traits {
         let only_for_callers =
             Self::ASSIGNS | Self::SETS_ID | Self::READS_FOUND_ROWS | Self::READS_ROW_COUNT;
         let dirt = if self.intersects(only_for_callers) { Self::DIRTY } else { Self::empty() };
-        dirt | (self & (Self::DIRTY | Self::NOT_ATOMIC))
+        dirt | (self & (Self::DIRTY | Self::NOT_ATOMIC | Self::WORKS))
     }
 }
 
@@ -94,7 +102,7 @@ impl Class {
 
     /// Whether running it twice is the same as running it once.
     pub(crate) fn is_repeatable(self) -> bool {
-        self.kind == Kind::Read && !self.has(Traits::DIRTY | Traits::ASSIGNS)
+        self.kind == Kind::Read && !self.has(Traits::DIRTY | Traits::ASSIGNS | Traits::WORKS)
     }
 
     /// Whether stopping it midway leaves nothing half done.
@@ -108,6 +116,12 @@ impl Class {
         }
     }
 
+    /// Whether it may write tables that the driver knows nothing of.
+    pub(crate) fn writes_unseen(self) -> bool {
+        let calls_function = self.kind == Kind::Read && !self.has(Traits::LOCKS_ROWS);
+        self.has(Traits::WORKS) && (self.has(Traits::DIRTY) || calls_function)
+    }
+
     /// Why it would mislead on a connection that is given back at once.
     pub(crate) fn needs_lease(self) -> Option<&'static str> {
         Some(match self.kind {
@@ -116,6 +130,9 @@ impl Class {
             Kind::Savepoint => "belongs to a transaction",
             Kind::SetsState => "only sets session state, which would be reset at once",
             _ if self.has(Traits::LOOKS_BACK) => "speaks of an earlier statement",
+            _ if self.has(Traits::PASSES_VARIABLE) => {
+                "gives a procedure a variable, which would be reset at once"
+            }
             Kind::Read if self.has(Traits::LOCKS_ROWS) => {
                 "locks rows, which would be freed at once"
             }

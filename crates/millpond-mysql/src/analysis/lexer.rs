@@ -131,9 +131,10 @@ impl<'sql> Lexer<'sql> {
                         self.take_while(|byte| is_in_word(byte) || b"@.".contains(&byte)),
                     )
                 }
-                // The server reads `1e0INTO` as a number and a keyword.
+                // The server reads `1e0INTO` as a number and a keyword, and `1. INTO` too.
                 [b'0'..=b'9', ..] => {
-                    is_number(self.take_while(is_in_word)).then_some(Token::Inert)?
+                    let word = self.take_while(|byte| is_in_word(byte) || byte == b'.');
+                    is_number(word).then_some(Token::Inert)?
                 }
                 [b':', b'a'..=b'z' | b'_', ..] => {
                     self.rest = &self.rest[1..];
@@ -181,7 +182,7 @@ fn is_in_word(byte: u8) -> bool {
 fn is_number(word: &[u8]) -> bool {
     match word {
         [b'0', b'x', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
-        _ => word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'e' | b'E' | b'b')),
+        _ => word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'b')),
     }
 }
 

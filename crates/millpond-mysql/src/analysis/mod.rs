@@ -63,6 +63,7 @@ fn statement(tokens: &mut Tokens<'_>, dialect: Dialect, schema: &impl Schema) ->
         is_unclear = true;
     }
     let first = tokens.peek().copied().unwrap_or(Token::Inert);
+    let has_body = opening::has_body(tokens.clone());
     let mut scanner = Scanner::new(opening::opening(tokens.clone()), first, dialect, schema);
     while let Some(token) = tokens.next().filter(|&token| token != Token::Semicolon) {
         scanner.step(token, tokens);
@@ -70,11 +71,12 @@ fn statement(tokens: &mut Tokens<'_>, dialect: Dialect, schema: &impl Schema) ->
     if is_unclear {
         scanner.class.traits |= Traits::UNCLEAR;
     }
-    (scanner.class, scanner.has_body)
+    (scanner.class, has_body)
 }
 
 /// The server shows only the last statement's status, so a text of several is dirty.
-fn followed_by(first: Class, mut next: Class) -> Class {
+fn followed_by(mut first: Class, mut next: Class) -> Class {
+    first.traits -= Traits::PASSES_VARIABLE;
     next.traits -= Traits::LOOKS_BACK | Traits::READS_ROW_COUNT;
     if first.has(Traits::SETS_FOUND_ROWS) {
         next.traits -= Traits::READS_FOUND_ROWS;

@@ -21,19 +21,25 @@ pub(super) fn opening(mut tokens: Tokens<'_>) -> Class {
         b"EXPLAIN" | b"DESCRIBE" | b"DESC" => (Kind::Read, Traits::empty()),
         b"INSERT" | b"REPLACE" => (Kind::Write, Traits::WORKS | Traits::INSERTS),
         b"UPDATE" | b"DELETE" => (Kind::Write, Traits::WORKS),
-        b"SAVEPOINT" | b"RELEASE" => (Kind::Savepoint, Traits::WORKS),
+        b"SAVEPOINT" => (Kind::Savepoint, Traits::WORKS),
+        b"RELEASE" => (Kind::Savepoint, Traits::WORKS | Traits::DROPS_SAVEPOINTS),
 
-        b"START" if then(&["TRANSACTION"]) => (Kind::Begin, Traits::COMMITS),
+        b"START" if then(&["TRANSACTION"]) => {
+            match std::iter::from_fn(next).any(|it| it.is("ONLY")) {
+                true => (Kind::Begin, Traits::COMMITS | Traits::FORBIDS_WRITES),
+                false => (Kind::Begin, Traits::COMMITS),
+            }
+        }
         b"BEGIN" if then(&["NOT"]) => (Kind::Other, Traits::UNCLEAR),
         b"BEGIN" => (Kind::Begin, Traits::COMMITS),
         b"COMMIT" | b"ROLLBACK" => {
-            let commits = if first.is("COMMIT") { Traits::COMMITS } else { Traits::empty() };
+            let ends = if first.is("COMMIT") { Traits::COMMITS } else { Traits::ROLLS_BACK };
             match if then(&["WORK"]) { next() } else { second } {
-                None => (Kind::End, commits),
-                Some(word) if word.is("TO") && commits.is_empty() => {
-                    (Kind::Savepoint, Traits::WORKS)
+                None => (Kind::End, ends),
+                Some(word) if word.is("TO") && ends == Traits::ROLLS_BACK => {
+                    (Kind::Savepoint, Traits::WORKS | Traits::DROPS_SAVEPOINTS)
                 }
-                Some(_) => (Kind::End, commits | Traits::DIRTY),
+                Some(_) => (Kind::End, ends | Traits::DIRTY),
             }
         }
         b"XA" if then(&["START", "BEGIN"]) => (Kind::Begin, Traits::DIRTY),
@@ -43,18 +49,26 @@ pub(super) fn opening(mut tokens: Tokens<'_>) -> Class {
         b"XA" | b"KILL" | b"CHECKSUM" | b"SIGNAL" | b"HELP" => (Kind::Other, Traits::DIRTY),
 
         b"USE" => (Kind::SetsState, STATE),
+        b"SET" if then(&["STATEMENT"]) => {
+            std::iter::from_fn(next).find(|token| token.is("FOR"));
+            let is_nested = tokens.peek().is_some_and(|token| token.is("SET"));
+            let inner = if is_nested { Traits::COMMITS } else { opening(tokens).traits };
+            (Kind::Other, Traits::UNCLEAR | inner)
+        }
         b"SET" => set(second, next()),
         b"GET" => (Kind::SetsState, STATE | Traits::LOOKS_BACK | Traits::READS_ROW_COUNT),
         b"LOCK" | b"BACKUP" => (Kind::SetsState, ADMINISTERS),
         b"UNLOCK" | b"PREPARE" | b"DEALLOCATE" | b"HANDLER" => (Kind::SetsState, STATE),
         b"DROP" if then(&["TEMPORARY", "PREPARE"]) => (Kind::SetsState, STATE),
-        b"CREATE" if then(&["TEMPORARY"]) => (Kind::SetsState, STATE),
+        b"CREATE" if then(&["TEMPORARY"]) => temporary(next()),
         b"CREATE" if then(&["OR"]) && next().and(next()).is_some_and(|it| it.is("TEMPORARY")) => {
-            (Kind::SetsState, STATE)
+            temporary(next())
         }
 
         // The server restores what a prepared statement depends on when a routine ends.
         b"CALL" => (Kind::Other, Traits::UNREADABLE | Traits::WORKS),
+        // Its text is not known, and may be DDL.
+        b"EXECUTE" => (Kind::Other, Traits::UNCLEAR | Traits::COMMITS),
         b"LOAD" if then(&["DATA", "XML"]) => (Kind::Other, Traits::UNREADABLE | Traits::WORKS),
         b"CREATE" | b"ALTER" | b"DROP" | b"RENAME" | b"GRANT" | b"REVOKE" => {
             (Kind::Other, ADMINISTERS | Traits::CHANGES_SCHEMA)
@@ -74,6 +88,23 @@ pub(super) fn opening(mut tokens: Tokens<'_>) -> Class {
     Class { kind, traits }
 }
 
+/// Whether it defines a routine, a trigger or an event, whose body has semicolons of its own.
+pub(super) fn has_body(mut tokens: Tokens<'_>) -> bool {
+    const WITH: [&str; 5] = ["PROCEDURE", "FUNCTION", "TRIGGER", "EVENT", "PACKAGE"];
+    let is_object = |token: &Token<'_>| {
+        *token == Token::Semicolon
+            || token.is_any(&WITH)
+            || token.is_any(&["TABLE", "VIEW", "INDEX"])
+    };
+    tokens.next().is_some_and(|first| first.is_any(&["CREATE", "ALTER"]))
+        && tokens.find(is_object).is_some_and(|object| object.is_any(&WITH))
+}
+
+/// A temporary table commits nothing, but MariaDB's temporary sequence does.
+fn temporary(object: Option<Token<'_>>) -> (Kind, Traits) {
+    (Kind::SetsState, if object.is_some_and(|it| it.is("SEQUENCE")) { ADMINISTERS } else { STATE })
+}
+
 fn holds_flush(token: Token<'_>) -> bool {
     token.is_any(&["LOCK", "EXPORT"])
 }
@@ -88,7 +119,6 @@ fn set(second: Option<Token<'_>>, third: Option<Token<'_>>) -> (Kind, Traits) {
     match Upper::of(scope).bytes() {
         b"GLOBAL" | b"PERSIST" | b"PERSIST_ONLY" => (Kind::Other, STATE),
         b"PASSWORD" | b"DEFAULT" => (Kind::Other, ADMINISTERS),
-        b"STATEMENT" => (Kind::Other, Traits::UNCLEAR),
         b"RESOURCE" if third.is_some_and(|word| word.is("GROUP")) => {
             (Kind::SetsState, STATE | Traits::LASTING)
         }

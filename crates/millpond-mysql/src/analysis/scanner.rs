@@ -10,8 +10,6 @@ const MOST_CTES: usize = 64;
 
 pub(super) struct Scanner<'a, 'sql, S> {
     pub(super) class: Class,
-    /// It defines a routine or a trigger, whose body has semicolons of its own.
-    pub(super) has_body: bool,
     dialect: Dialect,
     schema: &'a S,
     /// The first token, in upper case.
@@ -42,7 +40,6 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
     pub(super) fn new(class: Class, first: Token<'sql>, dialect: Dialect, schema: &'a S) -> Self {
         Self {
             class,
-            has_body: false,
             dialect,
             schema,
             first: Upper::of(first),
@@ -79,7 +76,10 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
                 let name = name.rsplit(|&byte| byte == b'.').next().unwrap_or(name);
                 self.system_variable(Upper::of(Token::Word(name)).bytes());
             }
-            Token::Variable(_) => self.class.traits |= Traits::NAMES_VARIABLE,
+            Token::Variable(_) => {
+                self.class.traits |= Traits::NAMES_VARIABLE;
+                self.add_if(self.first.bytes() == b"CALL", Traits::PASSES_VARIABLE);
+            }
             Token::Name(name) => self.system_variable_if_set(name),
             Token::Open { touches } => {
                 self.call(touches, rest);
@@ -202,9 +202,6 @@ impl<'a, 'sql, S: Schema> Scanner<'a, 'sql, S> {
             }
             b"VALUE" if last.is("NEXT") => *traits |= Traits::DIRTY,
             b"VALUE" if last.is("PREVIOUS") => *traits |= Traits::DIRTY | Traits::LOOKS_BACK,
-            b"PROCEDURE" | b"FUNCTION" | b"TRIGGER" | b"EVENT" | b"PACKAGE" if self.depth == 0 => {
-                self.has_body |= matches!(first, b"CREATE" | b"ALTER");
-            }
             name if first == b"SET" => self.system_variable(name),
             _ => {}
         }

@@ -175,7 +175,7 @@ impl Connection {
     }
 
     pub(crate) async fn clean(&mut self) -> Result<Condition> {
-        let must_close = self.ledger.is_spoilt()
+        let must_close = self.ledger.traits.contains(Traits::LASTING)
             || self.verdict.is_some()
             || self.placement.advice() != Advice::Stay;
         if must_close || !matches!(self.link, Link::Ready(_)) {
@@ -183,8 +183,15 @@ impl Connection {
         }
         let mut raw = self.link.take()?;
         if self.ledger.is_dirty() || !self.tidy(&mut raw).await? {
-            let renewed =
-                self.baseline.renew(&mut raw, self.ledger.traits, &self.server.resets).await?;
+            // A plain rollback is refused in an XA transaction, which a reset could spoil.
+            let is_in_xa = self.ledger.may_be_in_xa()
+                && unless_refused(raw.query_drop(self.baseline.ending(false)).await)?.is_none();
+            let renewed = match is_in_xa {
+                true => None,
+                false => {
+                    self.baseline.renew(&mut raw, self.ledger.traits, &self.server.resets).await?
+                }
+            };
             let Some(probe) = renewed else {
                 (self.link, self.verdict) = (Link::Ready(raw), Some(Condition::Dirty));
                 return Ok(Condition::Dirty);
@@ -230,6 +237,7 @@ impl Connection {
     pub(crate) async fn quit(mut self) {
         if let Ok(raw) = self.link.take() {
             raw.socket.close().await;
+            self.link = Link::Lost(Loss::Retired);
         }
     }
 }

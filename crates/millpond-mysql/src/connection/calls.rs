@@ -11,7 +11,7 @@ use tracing::{Instrument, Span};
 
 use super::exchange::{Reply, Request, Want};
 use super::link::{Link, Loss, Purpose};
-use super::{Connection, Cursor, Raw};
+use super::{Connection, Cursor, Raw, Written};
 use crate::analysis::{self, Class, Kind, Traits};
 use crate::error::{other, server_code};
 use crate::session::{Missing, Types};
@@ -44,12 +44,13 @@ pub(crate) struct Call<'sql> {
 }
 
 impl Connection {
-    /// Runs a statement, and gives its rows to `sink`.
+    /// Runs a statement, and gives its rows to `sink`. Returns a batch's totals, where its last
+    /// status lacks them.
     pub(crate) async fn run(
         &mut self,
         call: &mut Call<'_>,
         sink: &mut impl FnMut(Row),
-    ) -> Result<()> {
+    ) -> Result<Option<Written>> {
         let span = self.span(call.sql);
         let run = async {
             let is_first = !self.ledger.has_run;
@@ -64,11 +65,10 @@ impl Connection {
                 reply.rows.into_iter().for_each(&mut *sink);
                 reply.outcome?;
                 if reply.is_set_over || call.want != Want::FirstSet {
-                    break;
+                    return Ok(reply.totals);
                 }
                 reply = self.read_on(call.want).await?;
             }
-            Ok(())
         };
         run.instrument(span).await
     }
@@ -118,7 +118,8 @@ impl Connection {
                 (Request::Execute(statement, params), class)
             }
             (Input::Batch(batch), Some(statement)) => {
-                (Request::Batch(statement, batch), class.with_unseen_ids())
+                let is_bulk = self.probe.dialect.is_mariadb && statement.num_params() > 0;
+                (Request::Batch { statement, batch, is_bulk }, class.with_unseen_ids())
             }
             _ => (Request::Query(call.sql.into()), class),
         };
@@ -156,19 +157,23 @@ impl Connection {
         batch: Option<&[Params]>,
     ) -> Result<mysql_async::Statement> {
         let is_write = class.kind == Kind::Write;
-        let types =
-            batch.filter(|_| !self.probe.dialect.is_mariadb).map(|it| Types::of(it, is_write));
+        let typed = batch.filter(|_| !self.probe.dialect.is_mariadb);
         // A statement keeps the types that its variables had when it was prepared. And the server
         // refuses even to prepare a write in a read-only transaction.
         let has_variables = self.ledger.traits.intersects(Traits::DIRTY | Traits::ASSIGNS);
-        let must_be_new = (has_variables && class.has(Traits::NAMES_VARIABLE))
+        let mut must_be_new = (has_variables && class.has(Traits::NAMES_VARIABLE))
             || (is_write && self.ledger.is_read_only);
-        match self.statements.find(sql, types, must_be_new) {
-            Ok(statement) => Ok(statement),
-            Err(missing) => {
-                // A prepare can warn too, but the client drops the count.
-                self.ledger.has_warnings |= batch.is_none();
-                Box::pin(self.prepare(missing, class)).await
+        loop {
+            let types = typed.map(|it| Types::of(it, is_write));
+            let missing = match self.statements.find(sql, types, std::mem::take(&mut must_be_new)) {
+                Ok(statement) => return Ok(statement),
+                Err(missing) => missing,
+            };
+            // A prepare can warn too, but the client drops the count.
+            self.ledger.has_warnings |= batch.is_none();
+            let statement = Box::pin(self.prepare(missing, class)).await?;
+            if typed.is_none() || !self.statements.is_borrowed(&statement) {
+                return Ok(statement);
             }
         }
     }
@@ -208,7 +213,10 @@ impl Connection {
 
     /// Deals with what earlier calls have left. An error in an unread reply goes to this caller.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
-        self.skip_reply().await?;
+        self.skip_reply().await.map_err(|error| match error {
+            Error::Client(cause) => Error::Earlier(cause),
+            other => other,
+        })?;
         self.settle_guard().await.map_err(Error::before_sending)
     }
 
@@ -242,7 +250,7 @@ impl Connection {
     /// What has to come before a statement of this class.
     async fn make_way_for(&mut self, class: Class, must_check: bool) -> Result<()> {
         if self.guard.minds(class) {
-            self.admit_commit(class).await?;
+            self.admit(class).await?;
         }
         if must_check || self.ledger.would_see_foreign_counts(class) {
             self.control(Class::ONE_ROW, "SELECT 1 LIMIT 1")
@@ -305,8 +313,10 @@ impl Connection {
     /// # Ok(()) }
     /// ```
     pub async fn raw(&mut self) -> Result<&mut Raw> {
-        self.begin(Class::UNKNOWN).await?;
-        self.statements.make_way_for_client();
+        self.begin(Class { traits: Traits::UNCLEAR | Traits::LOOKS_BACK, ..Class::UNKNOWN })
+            .await?;
+        // The client would find them in its own cache, whatever the borrower does to the session.
+        self.statements.forget_all();
         for statement in self.statements.take_those_to_close() {
             Queryable::close(&mut **self.unseen()?, statement).await?;
         }
@@ -325,7 +335,7 @@ impl Connection {
         match self.ledger.transaction {
             None => Ok(()),
             Some(open) if open.is_explicit || self.probe.autocommit => {
-                Err(Error::NeedsLease("left a transaction open, which is being rolled back"))
+                Err(Error::LeftTransactionOpen)
             }
             Some(_) => self.control(Class::plain(Kind::End), self.baseline.ending(true)).await,
         }

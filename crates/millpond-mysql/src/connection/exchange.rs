@@ -5,10 +5,12 @@
 
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{
-    BinaryProtocol, Conn, Params, QueryResult, Result, Row, Statement, TextProtocol, Value,
+    BinaryProtocol, Conn, Error, Params, QueryResult, Result, Row, Statement, TextProtocol, Value,
 };
 
+use super::Written;
 use super::raw::Raw;
+use crate::error::other;
 
 /// The most that is read ahead of the borrower.
 const CHUNK_ROWS: usize = 256;
@@ -18,7 +20,12 @@ pub(super) enum Request {
     Query(Vec<u8>),
     Prepare(Vec<u8>),
     Execute(Statement, Params),
-    Batch(Statement, Vec<Params>),
+    /// MariaDB takes a batch in bulk, as one statement.
+    Batch {
+        statement: Statement,
+        batch: Vec<Params>,
+        is_bulk: bool,
+    },
     Ping,
     /// Goes on reading the last statement's reply.
     Continue {
@@ -49,6 +56,7 @@ pub(super) struct Reply {
     pub(super) rows: Vec<Row>,
     pub(super) is_set_over: bool,
     pub(super) prepared: Option<Statement>,
+    pub(super) totals: Option<Written>,
     pub(super) outcome: Result<()>,
 }
 
@@ -59,7 +67,13 @@ pub(super) async fn exchange(
     request: Request,
     want: Want,
 ) -> (Raw, Reply) {
-    let mut reply = Reply { rows: Vec::new(), is_set_over: true, prepared: None, outcome: Ok(()) };
+    let mut reply = Reply {
+        rows: Vec::new(),
+        is_set_over: true,
+        prepared: None,
+        totals: None,
+        outcome: Ok(()),
+    };
     let (conn, so_far): (&mut Conn, _) = (&mut raw, &mut reply);
     let outcome = async move {
         for statement in to_close {
@@ -79,12 +93,33 @@ pub(super) async fn exchange(
                 read(QueryResult::<TextProtocol>::new(conn), want, so_far).await
             }
             Request::Prepare(sql) => conn.prep(sql).await.map(|it| so_far.prepared = Some(it)),
-            Request::Batch(statement, batch) => conn.exec_batch(statement, batch).await,
+            Request::Batch { statement, batch, is_bulk: true } => {
+                conn.exec_batch(statement, batch).await
+            }
+            Request::Batch { statement, batch, .. } => {
+                one_by_one(conn, &statement, batch).await.map(|it| so_far.totals = Some(it))
+            }
             Request::Ping => conn.ping().await,
         }
     };
     reply.outcome = outcome.await;
     (raw, reply)
+}
+
+async fn one_by_one(conn: &mut Conn, statement: &Statement, batch: Vec<Params>) -> Result<Written> {
+    let mut totals = Written::default();
+    for (done, params) in batch.into_iter().enumerate() {
+        conn.exec_drop(statement, params).await.map_err(|error| match error {
+            // By itself, this error would say that nothing has run.
+            Error::Driver(cause) if done > 0 => {
+                other(format!("the batch stopped after {done} rows: {cause}"))
+            }
+            error => error,
+        })?;
+        totals.affected_rows += conn.affected_rows();
+        totals.last_insert_id = totals.last_insert_id.or(conn.last_insert_id());
+    }
+    Ok(totals)
 }
 
 async fn read<P: Protocol>(

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use futures::future::BoxFuture;
 use millpond_driver::Sighting;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Error, IoError, Result, Row};
+use mysql_async::{DriverError, Error, IoError, Result, Row};
 
 use super::raw::Socket;
 use crate::error::{is_lost, server_code};
@@ -23,6 +23,8 @@ pub(super) enum Action {
     Look,
     StopStatement,
     EndSession,
+    /// The same, unless it is running a statement, which would be left half done.
+    EndIdleSession,
 }
 
 impl millpond_driver::Inspector for Inspector {
@@ -38,6 +40,7 @@ impl millpond_driver::Inspector for Inspector {
         };
         connecting.await.map_err(|error: Error| match error {
             Error::Io(IoError::Io(error)) if is_out_of_reach(error.kind()) => Sighting::Unreachable,
+            Error::Driver(DriverError::ConnectionClosed) => Sighting::Unreachable,
             _ => Sighting::Unclear,
         })
     }
@@ -58,12 +61,12 @@ impl millpond_driver::Inspector for Inspector {
         for (session, action) in questions {
             sightings.push(match (session, &*own) {
                 // An id is used again by another run of the server, and by any other server.
-                (Some(session), Some(own)) if session.server == own.server => {
-                    match session.run == own.run {
-                        true => act(socket, session.id, *action, listed.as_deref()).await.ok()?,
-                        false => Sighting::Gone,
-                    }
-                }
+                (Some(session), Some(own)) if session.server != own.server => Sighting::Elsewhere,
+                (Some(session), Some(own)) => match session.is_of_same_run(own) {
+                    Some(true) => act(socket, session.id, *action, listed.as_deref()).await.ok()?,
+                    Some(false) => Sighting::Gone,
+                    None => Sighting::Unclear,
+                },
                 _ => Sighting::Unclear,
             });
         }
@@ -85,16 +88,15 @@ async fn act(
     listed: Option<&[Row]>,
 ) -> Result<Sighting> {
     let row = listed.into_iter().flatten().find(|row| text(row, 0).parse() == Ok(id));
-    let statements = match (action, row) {
-        (Action::Look, Some(row)) => {
-            // A server that is stuck writing to a quiet connection is not being heard.
-            let is_unheard = matches!(text(row, 2), "Writing to net" | "Sending to client");
-            let is_idle = text(row, 1) == "Sleep" || is_unheard;
-            return Ok(if is_idle { Sighting::Idle } else { Sighting::Running });
+    let statements: &[_] = match (action, row) {
+        (Action::EndIdleSession, Some(row)) if is_idle(row) => &["KILL"],
+        (Action::Look | Action::EndIdleSession, Some(row)) => {
+            return Ok(if is_idle(row) { Sighting::Idle } else { Sighting::Running });
         }
+        (Action::EndIdleSession, None) => return Ok(Sighting::Unclear),
         // Inside another definer's trigger, a session is missing from the list. Asking for its plan
         // harms nothing, and tells that from its end. Each server knows one of these.
-        (Action::Look, None) => &["SHOW EXPLAIN FOR", "EXPLAIN FOR CONNECTION"][..],
+        (Action::Look, None) => &["SHOW EXPLAIN FOR", "EXPLAIN FOR CONNECTION"],
         (Action::StopStatement, _) => &["KILL QUERY"],
         (Action::EndSession, _) => &["KILL"],
     };
@@ -108,6 +110,14 @@ async fn act(
     Ok(Sighting::Running)
 }
 
+/// A server that is stuck writing to a quiet connection is not being heard.
+fn is_idle(row: &Row) -> bool {
+    text(row, 1) == "Sleep" || matches!(text(row, 2), "Writing to net" | "Sending to client")
+}
+
+/// Trouble on this side, such as a lack of file descriptors, says nothing of the server.
 fn is_out_of_reach(kind: ErrorKind) -> bool {
-    matches!(kind, ErrorKind::TimedOut | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable)
+    use ErrorKind::*;
+    matches!(kind, TimedOut | HostUnreachable | NetworkUnreachable)
+        || matches!(kind, ConnectionRefused | ConnectionReset | ConnectionAborted | UnexpectedEof)
 }

@@ -13,7 +13,9 @@ use super::exchange::{Reply, Request, Want, exchange, is_drained};
 use super::inspector::Action;
 use super::{Connection, Raw};
 use crate::analysis::{Class, Traits};
-use crate::error::{READ_ONLY_TRANSACTION, host_ability, is_lost, other, server_code};
+use crate::error::{
+    READ_ONLY_TRANSACTION, STALE_STATEMENT, host_ability, is_lost, other, server_code,
+};
 use crate::session::{Missing, Status};
 use crate::{Error, Result};
 
@@ -63,9 +65,24 @@ impl Link {
     }
 }
 
+/// The server may never hear that a connection was lost, and would keep its locks.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let may_hold_locks = self.ledger.transaction.is_some() || self.ledger.is_dirty();
+        if matches!(self.link, Link::Lost(Loss::Failed))
+            && may_hold_locks
+            && self.baseline.identity.is_some()
+        {
+            drop(self.ask(Action::EndIdleSession));
+        }
+    }
+}
+
 impl Connection {
     pub(super) fn start(&mut self, request: Request, want: Want, purpose: Purpose) -> Result<()> {
         let raw = self.link.take()?;
+        // Its status is that of a ping.
+        self.ledger.has_warnings |= matches!(request, Request::SkipUnseen);
         let to_close = match purpose {
             Purpose::Reading => Vec::new(),
             _ => self.statements.take_those_to_close(),
@@ -116,11 +133,11 @@ impl Connection {
         Error::OutcomeUnknown(ClientError::Other(stall.into()))
     }
 
-    /// Closes a silent connection. The server may never hear of that, and would keep its locks.
+    /// Closes a silent connection, and frees its locks without waiting for the lease to end.
     pub(super) fn abandon(&mut self) {
-        if self.may_be_stopped() || self.cursor.is_none() {
-            drop(self.ask(Action::EndSession));
-        }
+        let action =
+            if self.may_be_stopped() { Action::EndSession } else { Action::EndIdleSession };
+        drop(self.ask(action));
         self.lose(Loss::Failed);
     }
 
@@ -139,7 +156,12 @@ impl Connection {
         let in_transaction = (self.ledger.transaction.is_some() && !self.ledger.is_in_doubt)
             || self.guard.is_open()
             || !self.ledger.autocommit;
+        let all_roll_back = || {
+            self.shared.config.trusts_schema
+                || self.known.all_roll_back(self.probe.database.as_deref())
+        };
         match &self.cursor {
+            Some(cursor) if cursor.class.writes_unseen() && !all_roll_back() => false,
             Some(cursor) => cursor.class.may_be_stopped(in_transaction),
             None => matches!(self.link, Link::Running(_, Purpose::Prepare(..))),
         }
@@ -191,12 +213,15 @@ impl Connection {
         }
     }
 
-    fn note_error(&mut self, error: &ClientError) {
+    pub(super) fn note_error(&mut self, error: &ClientError) {
         let code = server_code(error);
         self.guard.note_error(code);
-        let may_be_own = self.ledger.transaction.is_some() || self.ledger.is_dirty();
-        let may_be_own =
-            may_be_own || self.cursor.as_ref().is_some_and(|it| it.class.has(Traits::OPAQUE));
+        if code.is_some_and(|code| STALE_STATEMENT.contains(&code)) {
+            self.statements.forget_all();
+        }
+        let own = self.cursor.as_ref().map_or(Traits::empty(), |it| it.class.traits);
+        let may_be_own = self.ledger.is_dirty()
+            || (self.ledger.traits | own).intersects(Traits::FORBIDS_WRITES | Traits::OPAQUE);
         if let Some(ability) = host_ability(error)
             && !(code == Some(READ_ONLY_TRANSACTION) && may_be_own)
         {

@@ -183,9 +183,10 @@ impl Connection {
             return Box::pin(self.prep(call.sql)).await.map(|_| Written::default());
         }
         let mut sink = |row| *folded = folded.take().map(|it| step(it, mysql_async::from_row(row)));
-        self.run(call, &mut sink).await?;
-        let written =
-            Written { affected_rows: self.affected_rows(), last_insert_id: self.last_insert_id() };
+        let written = self.run(call, &mut sink).await?.unwrap_or_else(|| Written {
+            affected_rows: self.affected_rows(),
+            last_insert_id: self.last_insert_id(),
+        });
         if call.is_alone && self.ledger.transaction.is_some() {
             Box::pin(self.settle()).await?;
         }
@@ -198,7 +199,7 @@ impl Connection {
         input: Input,
         is_alone: bool,
     ) -> Result<()> {
-        self.run(&mut Call { sql, input, want: Want::Columns, is_alone }, &mut drop).await
+        self.run(&mut Call { sql, input, want: Want::Columns, is_alone }, &mut drop).await.map(drop)
     }
 
     /// Runs a query, and leaves its result sets to be read.
@@ -246,6 +247,7 @@ impl Connection {
     pub async fn prep<Q: AsQuery>(&mut self, query: Q) -> Result<Statement> {
         let sql = query.as_query();
         self.begin(Class::NONE).await?;
+        self.statements.forget(&sql);
         let prepared = self.statement(&sql, self.classify(&sql), None).await?;
         Ok(Statement { sql: self.statements.hand_out(&sql, &prepared), prepared })
     }

@@ -9,9 +9,10 @@ use mysql_async::{
 
 use super::{Connection, Input, Raw};
 
-/// Implements `Queryable` through `$conn`, which gives the client's connection.
+/// Implements `Queryable` through `$conn`, which gives the client's connection for a call, as
+/// `$again` does for its rows. `$note` sees each statement's error.
 macro_rules! through_the_client {
-    (|$self:ident| $conn:expr) => {
+    (|$self:ident| $conn:expr, $again:expr, $note:expr) => {
         fn prep<'a, Q: AsQuery + 'a>(&'a mut $self, query: Q) -> BoxFuture<'a, Result<Statement>> {
             Box::pin(async move { Conn::prep($conn, query).await })
         }
@@ -26,7 +27,10 @@ macro_rules! through_the_client {
             params: P,
         ) -> BoxFuture<'s, Result<QueryResult<'a, 'static, BinaryProtocol>>> {
             let params = params.into();
-            Box::pin(async move { Conn::exec_iter($conn, statement, params).await })
+            Box::pin(async move {
+                Conn::exec_iter($conn, statement, params).await.map(drop).inspect_err($note)?;
+                Ok(QueryResult::new(&mut **$again))
+            })
         }
 
         fn exec_batch<'a: 'b, 'b, S, P, I>(&'a mut $self, statement: S, batch: I) -> BoxFuture<'b, Result<()>>
@@ -35,14 +39,14 @@ macro_rules! through_the_client {
             I: IntoIterator<Item = P, IntoIter: Send> + Send + 'b,
             P: Into<Params> + Send,
         {
-            Box::pin(async move { Conn::exec_batch($conn, statement, batch).await })
+            Box::pin(async move { Conn::exec_batch($conn, statement, batch).await.inspect_err($note) })
         }
     };
 }
 
 // Not for `Transaction`: with the trait in scope, its methods would win over those behind the deref.
 impl Queryable for Connection {
-    through_the_client!(|self| self.raw().await?);
+    through_the_client!(|self| self.raw().await?, self.link.ready()?, |it| self.note_error(it));
 
     fn ping(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move { Ok(Connection::ping(self).await?) })
@@ -63,7 +67,7 @@ impl Queryable for Connection {
 }
 
 impl Queryable for Raw {
-    through_the_client!(|self| self);
+    through_the_client!(|self| self, self, |_| ());
 
     fn ping(&mut self) -> BoxFuture<'_, Result<()>> {
         Conn::ping(self)

@@ -2,7 +2,8 @@
 //!
 //! Two things can break one behind the borrower's back. The server may end it, as after a deadlock,
 //! and would then commit each later statement by itself; so those fail. And some statements commit
-//! what came before them; so they are refused once there is something to commit.
+//! what came before them; so they are refused once there is something to commit. A procedure can
+//! end it and begin another, which only the loss of a savepoint shows; so one is made before it.
 
 use std::ops::{Deref, DerefMut};
 
@@ -26,6 +27,8 @@ pub(super) struct Guard {
     /// The depth of the outermost one that was dropped, and is yet to be rolled back.
     dropped: Option<usize>,
     has_suspended_autocommit: bool,
+    /// The savepoint `millpond_1` was made before a statement that may have ended the transaction.
+    has_witness: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -48,9 +51,10 @@ impl Guard {
         self.state == State::Intact && self.dropped.is_none()
     }
 
-    /// Whether a statement of this class has to pass [`Connection::admit_commit`].
+    /// Whether a statement of this class has to pass [`Connection::admit`].
     pub(super) fn minds(&self, class: Class) -> bool {
-        self.is_open() && class.has(Traits::COMMITS)
+        let ends = Traits::COMMITS | Traits::ROLLS_BACK | Traits::DROPS_SAVEPOINTS;
+        self.is_open() && class.has(ends | Traits::OPAQUE)
     }
 
     pub(super) fn note_error(&mut self, code: Option<u16>) {
@@ -187,21 +191,38 @@ impl Connection {
             begun.inspect_err(|_| self.ledger.traits |= Traits::DIRTY)?;
         }
         self.ledger.traits = earlier;
+        self.ledger
+            .traits
+            .set(Traits::FORBIDS_WRITES, statements.iter().any(|it| it.contains("ONLY")));
         Ok(())
     }
 
     pub(crate) async fn commit_level(&mut self, depth: usize) -> Result<()> {
         self.catch_up().await?;
         if depth == 1 && self.guard.begin.is_some() {
+            if std::mem::take(&mut self.guard.has_witness) {
+                self.release(1).await.map_err(Error::before_sending)?;
+            }
             self.control(Class::plain(Kind::End), self.baseline.ending(true)).await?;
             (self.guard.depth, self.guard.state, self.guard.begin) = (0, State::Intact, None);
             // It has committed, whatever becomes of this.
             _ = self.restore_autocommit().await;
         } else {
-            self.control(SAVEPOINT, format!("RELEASE SAVEPOINT millpond_{depth}")).await?;
+            self.release(depth).await?;
             self.guard.depth = depth - 1;
         }
         Ok(())
+    }
+
+    async fn release(&mut self, depth: usize) -> Result<()> {
+        match self.control(SAVEPOINT, format!("RELEASE SAVEPOINT millpond_{depth}")).await {
+            // The savepoint has gone with its transaction.
+            Err(Error::Client(_)) => {
+                self.guard.state = State::Ended(None);
+                Err(Error::TransactionEnded { code: None })
+            }
+            outcome => outcome,
+        }
     }
 
     pub(crate) async fn roll_back_level(&mut self, depth: usize) -> Result<()> {
@@ -253,7 +274,9 @@ impl Connection {
             |code| spares_transaction(code) && !self.ledger.traits.contains(Traits::OPAQUE);
         match state {
             State::Intact | State::Ended(_) => return Ok(()),
-            State::InDoubt(code) if code.is_some_and(is_harmless) => {}
+            State::InDoubt(code) if code.is_some_and(is_harmless) => {
+                self.ledger.is_in_doubt = false
+            }
             _ if self.ledger.is_in_doubt => self.confirm_status().await?,
             _ => {}
         }
@@ -274,14 +297,37 @@ impl Connection {
         confirmed.map_err(Error::before_sending)
     }
 
-    /// Lets a statement commit only if there is nothing to commit, as at the start of a migration.
-    pub(super) async fn admit_commit(&mut self, class: Class) -> Result<()> {
+    /// Gets ready for a statement that could end the transaction, or refuses it.
+    pub(super) async fn admit(&mut self, class: Class) -> Result<()> {
         let has_work = self.ledger.transaction.is_some_and(|open| open.has_work);
+        if class.has(Traits::ROLLS_BACK) && class.has(Traits::DIRTY) {
+            return Err(Error::BreaksTransaction(
+                "would go on after rolling back the transaction that it is in",
+            ));
+        } else if class.has(Traits::COMMITS) {
+            return self.admit_commit(class, has_work).await;
+        } else if class.has(Traits::DROPS_SAVEPOINTS) {
+            self.guard.has_witness = false;
+            return Ok(());
+        }
+        // A function cannot end a transaction, and a level that is a savepoint has its witness.
+        // Making one would change what a statement that looks back sees, as raw access may.
+        let is_outermost = self.guard.depth == 1 && self.guard.begin.is_some();
+        let may_end = class.kind == Kind::Other && !class.has(Traits::LOOKS_BACK);
+        if has_work && is_outermost && may_end && !self.guard.has_witness {
+            self.control(SAVEPOINT, "SAVEPOINT millpond_1").await.map_err(Error::before_sending)?;
+            self.guard.has_witness = true;
+        }
+        Ok(())
+    }
+
+    /// Lets a statement commit only if there is nothing to commit, as at the start of a migration.
+    async fn admit_commit(&mut self, class: Class, has_work: bool) -> Result<()> {
         if matches!(class.kind, Kind::Begin | Kind::End | Kind::SetsState) {
             return Err(Error::BreaksTransaction("would end the transaction that it is in"));
         } else if has_work || class.has(Traits::COMMITS_OWN_WORK) {
             return Err(Error::BreaksTransaction(
-                "would commit the transaction's earlier writes; run it before them, or after the transaction",
+                "could commit the transaction's earlier writes; run it before them, or after the transaction",
             ));
         }
         // Otherwise a write that follows in the same text would commit by itself.

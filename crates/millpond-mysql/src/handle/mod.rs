@@ -127,7 +127,9 @@ impl MySqlPool {
                 let outcome = acquire.await?.fold_call(&mut call, &mut folded, &mut step).await;
                 match (outcome, spare.take()) {
                     // The server is away. Unlike a lease, the handle can wait for the pool to find one.
-                    (Err(Error::NotConnected(_)), Some(again)) => acquire = again,
+                    (Err(error @ Error::NotConnected(_)), Some(again)) if !error.is_timeout() => {
+                        acquire = again
+                    }
                     (outcome, _) => {
                         return Ok(finish(folded.expect("each step puts it back"), outcome?));
                     }

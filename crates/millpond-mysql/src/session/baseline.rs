@@ -53,7 +53,7 @@ pub(crate) struct Probe {
 pub(crate) struct Identity {
     pub(crate) id: u64,
     pub(crate) server: Vec<u8>,
-    pub(crate) run: Vec<u8>,
+    run: [Vec<u8>; 2],
 }
 
 /// What is known of one host's resets. Some proxies acknowledge a reset and keep the variables.
@@ -282,14 +282,22 @@ impl Identity {
     /// `UUID_SHORT` starts with the server's id and start time, and `UUID` ends in bits that it
     /// draws once for each run.
     pub(crate) const QUERY: &str = "SELECT CONNECTION_ID(), CONCAT_WS(' ', @@hostname, @@port), \
-        CONCAT_WS(' ', UUID_SHORT() >> 24, RIGHT(UUID(), 17)) LIMIT 1";
+        UUID_SHORT() >> 24, RIGHT(UUID(), 17) LIMIT 1";
 
     /// `None` where the ids differ, as a `KILL` would then hit another of the proxy's clients.
     pub(crate) fn read(rows: Option<Vec<Row>>, conn: &Conn) -> Option<Self> {
         let row = rows?.pop()?;
         let id: u64 = text(&row, 0).parse().ok()?;
-        let (server, run) = (bytes(&row, 1)?.into(), bytes(&row, 2)?.into());
+        let (server, run) =
+            (bytes(&row, 1)?.into(), [bytes(&row, 2)?.into(), bytes(&row, 3)?.into()]);
         (id as u32 == conn.id()).then_some(Self { id, server, run })
+    }
+
+    /// `None` if the two marks disagree. The first also moves after 2²⁴ calls of `UUID_SHORT`, and
+    /// the second when the clock is set back.
+    pub(crate) fn is_of_same_run(&self, other: &Self) -> Option<bool> {
+        let [first, second] = [0, 1].map(|mark| self.run[mark] == other.run[mark]);
+        (first == second).then_some(first)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::config::Config;
 const PERIOD: Duration = Duration::from_secs(3);
 /// The rest after a reading, as a multiple of its length, which bounds the cost on a large server.
 const REST: u32 = 30;
+const LONGEST_REST: Duration = Duration::from_secs(60);
 /// The same after DDL, since every statement is dirty until the next reading.
 const REST_AFTER_DDL: u32 = 3;
 
@@ -60,8 +61,7 @@ pub(crate) struct Turn {
 
 impl Catalogue {
     pub(crate) fn new(config: &Config) -> Arc<Self> {
-        let is_needed = !config.trusts_schema && !config.reset_after_every_lease;
-        let due = AtomicU64::new(if is_needed { 0 } else { u64::MAX });
+        let due = AtomicU64::new(if config.trusts_schema { u64::MAX } else { 0 });
         Arc::new(Self { state: Mutex::default(), version: 0.into(), due, epoch: Instant::now() })
     }
 
@@ -134,7 +134,9 @@ impl Turn {
             state.surprises += u64::from(is_surprise);
             self.catalogue.version.fetch_add(1, Relaxed);
         }
-        let should_warn = hidden.is_some() && !std::mem::replace(&mut state.has_warned, true);
+        let should_warn = hidden.is_some()
+            && !config.reset_after_every_lease
+            && !std::mem::replace(&mut state.has_warned, true);
         drop(state);
         if should_warn {
             tracing::warn!(
@@ -155,7 +157,9 @@ impl Drop for Turn {
         if let Some((started, ddl_count)) = self.start {
             state.earliest_reading = catalogue.millis(now + (now - started) * REST_AFTER_DDL);
             due = match state.ddl_count == ddl_count {
-                true => catalogue.millis(now + PERIOD.max((now - started) * REST)),
+                true => {
+                    catalogue.millis(now + ((now - started) * REST).clamp(PERIOD, LONGEST_REST))
+                }
                 false => state.earliest_reading,
             };
         }
@@ -164,6 +168,11 @@ impl Drop for Turn {
 }
 
 impl Known {
+    /// Whether a write to any table that a session in `database` is likely to reach can roll back.
+    pub(crate) fn all_roll_back(&self, database: Option<&[u8]>) -> bool {
+        self.tables.as_ref().is_some_and(|tables| tables.all_roll_back(database))
+    }
+
     /// The names as a session in `database` sees them.
     pub(crate) fn schema<'a>(
         &'a self,

@@ -152,6 +152,7 @@ impl Ledger {
     }
 
     pub(crate) fn end_lease(&mut self) {
+        self.traits -= Traits::FORBIDS_WRITES;
         if std::mem::take(&mut self.has_run) {
             self.set_counts_foreign(true);
         }
@@ -161,10 +162,9 @@ impl Ledger {
         self.traits.contains(Traits::DIRTY)
     }
 
-    /// Whether only closing will do. Unseen code may have prepared an XA transaction.
-    pub(crate) fn is_spoilt(&self) -> bool {
-        self.traits.contains(Traits::LASTING)
-            || (self.traits.contains(Traits::OPAQUE) && self.transaction.is_some())
+    /// Whether unseen code may have prepared an XA transaction.
+    pub(crate) fn may_be_in_xa(&self) -> bool {
+        self.traits.contains(Traits::OPAQUE) && self.transaction.is_some()
     }
 
     pub(crate) fn is_clean(&self) -> bool {

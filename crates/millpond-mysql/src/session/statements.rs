@@ -47,6 +47,9 @@ struct Prepared {
     types: Option<Types>,
     /// It was prepared in a state that will not come back.
     is_passing: bool,
+    /// The client found it under a text that differs only in its parameters' names, so `types`
+    /// does not say what it has met.
+    is_borrowed: bool,
 }
 
 /// What `prep` gave the borrower. It must go on meaning what it did, even after a `USE`.
@@ -113,7 +116,8 @@ impl Statements {
         while let Some(prepared) = self.cached.get_mut(&*text) {
             match &types {
                 Some(types)
-                    if !prepared.types.get_or_insert_with(|| types.clone()).absorb(types) =>
+                    if prepared.is_borrowed
+                        || !prepared.types.get_or_insert_with(|| types.clone()).absorb(types) =>
                 {
                     text = labelled(FxBuildHasher.hash_one(types), &text);
                 }
@@ -132,7 +136,20 @@ impl Statements {
             .iter_mut()
             .filter(|it| it.statement.id() == statement.id())
             .for_each(|it| it.has_left_cache = false);
-        self.cached.put(text, Prepared { statement, class, types, is_passing });
+        let is_borrowed = self.cached.iter().any(|(_, it)| it.statement.id() == statement.id());
+        self.cached.put(text, Prepared { statement, class, types, is_passing, is_borrowed });
+    }
+
+    /// Whether this statement, which was just inserted, belongs to another text.
+    pub(crate) fn is_borrowed(&self, statement: &Statement) -> bool {
+        self.cached.peek_mru().is_some_and(|(_, it)| it.is_borrowed && it.statement == *statement)
+    }
+
+    /// Has this text prepared again, for columns that are true now.
+    pub(crate) fn forget(&mut self, sql: &[u8]) {
+        if let Some(prepared) = self.cached.peek(sql) {
+            self.remove(prepared.statement.clone());
+        }
     }
 
     /// Gives the text for a borrower's handle to this statement.
@@ -215,8 +232,8 @@ impl Statements {
         }
     }
 
-    /// The client's own code would find the statements in its cache, whatever it does to the session.
-    pub(crate) fn make_way_for_client(&mut self) {
+    /// Closes every statement that no handle holds, and has each text prepared again.
+    pub(crate) fn forget_all(&mut self) {
         self.note_change();
         self.remove_all(|_| true);
     }

@@ -7,9 +7,12 @@ use super::grants::Grants;
 use super::{ask, bytes, text};
 use crate::analysis::{Dialect, Schema, Traits, classify, classify_trigger};
 
-/// By [`key`].
 #[derive(Default, PartialEq)]
-pub(super) struct Tables(FxHashMap<Vec<u8>, Table>);
+pub(super) struct Tables {
+    by_key: FxHashMap<Vec<u8>, Table>,
+    /// For each database, whether all of its tables can roll back.
+    rolls_back: FxHashMap<Vec<u8>, bool>,
+}
 
 /// What each use of a table adds to a statement.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,11 +31,12 @@ pub(super) struct Reading {
     pub(super) prepared: Option<usize>,
 }
 
-/// The limit overrides the session's `sql_select_limit`.
+/// The limit overrides the session's `sql_select_limit`. MariaDB would wait for anybody's DDL; this
+/// way it lists a locked table with no engine, and skips its triggers with a warning.
 macro_rules! rows_of {
     ($columns:literal, $table:literal, $schema:literal) => {
         concat!(
-            "SELECT ",
+            "/*M!100102 SET STATEMENT lock_wait_timeout = 0 FOR */ SELECT ",
             $schema,
             ", ",
             $columns,
@@ -51,8 +55,8 @@ const TRIGGERS: &str =
     rows_of!("event_object_table, action_statement, sql_mode", "triggers", "event_object_schema");
 const PREPARED: &str = "SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'";
 /// Slow, so it is asked only where there are sequences.
-const SEQUENCE_USERS: &str = "SELECT table_schema, table_name FROM information_schema.columns \
-    WHERE column_default LIKE '%val(%' LIMIT 4294967295";
+const SEQUENCE_USERS: &str = "SET STATEMENT lock_wait_timeout = 0 FOR \
+    SELECT table_schema, table_name FROM information_schema.columns WHERE column_default LIKE '%val(%' LIMIT 4294967295";
 
 impl Tables {
     /// `None` if the server refuses to say.
@@ -61,11 +65,16 @@ impl Tables {
         is_mariadb: bool,
         trusted: &[String],
     ) -> Result<Option<Reading>> {
-        let [Some(tables), Some(views), Some(triggers), grants, prepared] =
-            ask(conn, [TABLES, VIEWS, TRIGGERS, "SHOW GRANTS", PREPARED]).await?
+        let [Some(tables), Some(views), Some(triggers), warnings, grants, prepared] =
+            ask(conn, [TABLES, VIEWS, TRIGGERS, "SHOW WARNINGS", "SHOW GRANTS", PREPARED]).await?
         else {
             return Ok(None);
         };
+        // A table that was locked only after it was listed would seem to have no trigger.
+        let skipped = warnings.iter().flatten().filter(|row| text(row, 1) == "1205").count();
+        if skipped > tables.iter().filter(|row| is_locked(row)).count() {
+            return Ok(None);
+        }
         let mut sequence_users = Vec::new();
         if tables.iter().any(|row| text(row, 2) == "SEQUENCE") {
             let [Some(rows)] = ask(conn, [SEQUENCE_USERS]).await? else { return Ok(None) };
@@ -85,7 +94,7 @@ impl Tables {
             known.add(row, is_fully_seen, (is_fully_seen || lists_triggers) && !is_odd);
         }
         for row in &sequence_users {
-            known.0.entry(key_of(row)).and_modify(|table| table.write |= Traits::DIRTY);
+            known.by_key.entry(key_of(row)).and_modify(|table| table.write |= Traits::DIRTY);
         }
         known.judge_texts(&views, &triggers, is_mariadb, trusted);
 
@@ -102,13 +111,16 @@ impl Tables {
 
     fn add(&mut self, row: &Row, is_fully_seen: bool, may_be_plain: bool) {
         let mut table = Table { read: Traits::empty(), write: Traits::empty(), is_fully_seen };
-        table.read.set(Traits::DIRTY, !matches!(text(row, 2), "BASE TABLE" | "SYSTEM VERSIONED"));
+        let is_table = matches!(text(row, 2), "BASE TABLE" | "SYSTEM VERSIONED") && !is_locked(row);
+        table.read.set(Traits::DIRTY, !is_table);
         table.write.set(Traits::DIRTY, !may_be_plain || !table.read.is_empty());
         table.write.set(Traits::NOT_ATOMIC, !matches!(text(row, 3), "InnoDB" | "ROCKSDB"));
+        let rolls_back = self.rolls_back.entry(key(bytes(row, 0).unwrap_or_default(), b""));
+        *rolls_back.or_insert(true) &= !is_table || !table.write.contains(Traits::NOT_ATOMIC);
         // Two names may differ only in their letter case. Neither is then trusted.
         let (read, write) = (Traits::DIRTY, Traits::DIRTY | Traits::NOT_ATOMIC);
         let ambiguous = Table { read, write, is_fully_seen: false };
-        self.0.entry(key_of(row)).and_modify(|twin| *twin = ambiguous).or_insert(table);
+        self.by_key.entry(key_of(row)).and_modify(|twin| *twin = ambiguous).or_insert(table);
     }
 
     /// Starts with every view and triggered table dirty, and clears those whose texts are plain
@@ -122,7 +134,7 @@ impl Tables {
     ) {
         let mut triggered: FxHashMap<_, (Traits, Vec<_>)> = FxHashMap::default();
         for row in triggers {
-            let Some(table) = self.0.get_mut(&key_of(row)) else { continue };
+            let Some(table) = self.by_key.get_mut(&key_of(row)) else { continue };
             triggered.entry(key_of(row)).or_insert((table.write, Vec::new())).1.push(row);
             table.write |= Traits::DIRTY;
         }
@@ -154,7 +166,7 @@ impl Tables {
             }
             let mut has_changed = false;
             for (key, read, write) in verdicts {
-                let Some(table) = self.0.get_mut(&key) else { continue };
+                let Some(table) = self.by_key.get_mut(&key) else { continue };
                 let is_fully_seen = table.is_fully_seen || read.is_some();
                 let judged = Table { read: read.unwrap_or(table.read), write, is_fully_seen };
                 has_changed |= std::mem::replace(table, judged) != judged;
@@ -166,14 +178,22 @@ impl Tables {
     }
 
     pub(super) fn get(&self, database: &[u8], name: &[u8]) -> Option<Table> {
-        self.0.get(&key(database, name)).copied()
+        self.by_key.get(&key(database, name)).copied()
+    }
+
+    /// Whether this database, or the server, shows tables and all of them can roll back.
+    pub(super) fn all_roll_back(&self, database: Option<&[u8]>) -> bool {
+        match database {
+            Some(database) => self.rolls_back.get(&key(database, b"")) == Some(&true),
+            None => self.rolls_back.values().min() == Some(&true),
+        }
     }
 
     /// Whether something that was plain in `earlier` no longer is.
     pub(super) fn is_dirtier_than(&self, earlier: &Self) -> bool {
         let is_worse = |now: Traits, then: Traits| (now - then).contains(Traits::DIRTY);
-        self.0.iter().any(|(key, now)| {
-            let then = earlier.0.get(key);
+        self.by_key.iter().any(|(key, now)| {
+            let then = earlier.by_key.get(key);
             then.is_some_and(|then| {
                 is_worse(now.read, then.read) || is_worse(now.write, then.write)
             })
@@ -205,6 +225,10 @@ impl Schema for Inside<'_> {
     fn is_trusted_function(&self, name: &[u8]) -> bool {
         is_among(name, self.trusted)
     }
+}
+
+fn is_locked(row: &Row) -> bool {
+    text(row, 2) == "BASE TABLE" && bytes(row, 3).is_none()
 }
 
 pub(super) fn is_among(function: &[u8], trusted: &[String]) -> bool {
