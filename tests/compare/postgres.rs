@@ -346,7 +346,7 @@ impl FromSql<'_> for Any {
 }
 
 fn show(rows: &[Row]) -> String {
-    let cell = |row: &Row, at| {
+    let cell = |row: &Row, at: usize| {
         format!(
             "{}={:?}",
             row.columns()[at].name(),

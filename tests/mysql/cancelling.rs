@@ -231,3 +231,124 @@ async fn cancelled_short_reads_cost_no_connection() {
     // On a busy machine a read may outlast its grace, and the one extra connection is then opened.
     assert!(pool.pool().stats().created == 1 && proxy.accepted() <= 3);
 }
+
+#[tokio::test]
+async fn cancelled_read_with_an_unlisted_function_costs_no_connection() {
+    let mut db = Database::new().await;
+    let pool = db.pool_of(1);
+    pool.pool().warm_up().await.unwrap();
+    db.run("LOCK TABLES t WRITE").await;
+    for _ in 0..3 {
+        let mut lease = pool.acquire().await.unwrap();
+        let read = lease.query_drop("SELECT PERIOD_ADD(n, 1) FROM t");
+        assert!(within(ms(100), read).await.is_none());
+    }
+    drop(pool.acquire().await.unwrap());
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn cancelled_write_of_a_table_not_known_to_roll_back_runs_to_its_end() {
+    let mut db = Database::new().await;
+    db.run("ALTER TABLE t ENGINE = MyISAM; INSERT INTO t (n) VALUES (0), (0), (0), (0), (0), (0), (0), (0)").await;
+    let pool = pool_of(1, at(&db.url).reset_after_every_lease(true));
+    let mut tx = pool.begin().await.unwrap();
+    let update = tx.query_drop("UPDATE t SET n = 1 + SLEEP(0.15) * 0");
+    cancel_when_running(&mut db, "SLEEP", update).await;
+    drop(tx);
+    pool.close().await;
+    assert_eq!(db.numbers().await, [1; 8]);
+}
+
+#[tokio::test]
+async fn cancelled_function_that_cannot_roll_back_runs_to_its_end() {
+    let mut db = Database::new().await;
+    db.run("ALTER TABLE t ENGINE = MyISAM").await;
+    db.run(
+        "CREATE FUNCTION pay() RETURNS INT DETERMINISTIC BEGIN INSERT INTO t (n) VALUES (1); \
+         DO SLEEP(1.5); INSERT INTO t (n) VALUES (2); RETURN 1; END",
+    )
+    .await;
+    let pool = db.pool_of(1);
+    cancel_when_running(&mut db, "SLEEP", pool.query_drop("SELECT pay()")).await;
+    pool.close().await;
+    assert_eq!(db.numbers().await, [1, 2]);
+}
+
+#[tokio::test]
+async fn cancelled_write_after_a_duplicate_key_is_still_stopped() {
+    let mut db = Database::new().await;
+    db.run("INSERT INTO t VALUES (1, 1)").await;
+    let pool = db.pool_of(1);
+    let upsert = pool.transaction(async |tx| {
+        tx.query_drop("INSERT INTO t VALUES (1, 1)").await.unwrap_err();
+        tx.query_drop("UPDATE t SET n = SLEEP(15)").await
+    });
+    cancel_when_running(&mut db, "SLEEP", upsert).await;
+    assert!(within(SOON, pool.acquire()).await.is_some(), "it still has its slot and its locks");
+}
+
+#[tokio::test]
+async fn cancelled_begin_leaves_no_transaction_or_isolation_level() {
+    let mut db = Database::new().await;
+    let (pool, proxy) = db.proxied().await;
+    let mut options = TxOpts::default();
+    options.with_isolation_level(mysql_async::IsolationLevel::Serializable).with_readonly(true);
+    proxy.delay(ms(50));
+    for wait in [5, 40, 80] {
+        eventually!(pool.pool().stats().idle == 1);
+        drop(within(ms(wait), pool.begin_with(options.clone())).await);
+        pool.query_drop("INSERT INTO t (n) VALUES (1)").await.unwrap();
+    }
+    assert_eq!(db.numbers().await, [1; 3]);
+}
+
+#[tokio::test]
+async fn stop_that_comes_as_its_statement_ends_hits_no_other() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    for millis in 205..220 {
+        let mut lease = pool.acquire().await.unwrap();
+        drop(within(ms(10), lease.query_drop(format!("SELECT SLEEP(0.{millis})"))).await);
+        drop(lease);
+        assert_eq!(pool.query_first("SELECT SLEEP(0.02)").await.unwrap(), Some(0));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn thousand_callers_who_leave_at_any_time_lose_no_slot_and_halve_no_transfer() {
+    let mut db = Database::new().await;
+    db.run("INSERT INTO t (n) VALUES (0), (0), (0), (0), (0)").await;
+    let pool = db.pool_of(8);
+    let caller = |number: u64| {
+        let pool = pool.clone();
+        async move {
+            for round in 0..4 {
+                let seed = (number * 4 + round).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+                sleep(ms(seed % 2000)).await;
+                let (from, to) = (seed % 5 + 1, seed / 5 % 5 + 1);
+                let transfer = pool.transaction(async move |tx| {
+                    tx.exec_drop("UPDATE t SET n = n - 1 WHERE id = ?", (from,)).await?;
+                    let credit = async |tx: &mut Connection| {
+                        tx.exec_drop("UPDATE t SET n = n + 1 WHERE id = ?", (to,)).await
+                    };
+                    tx.transaction(credit).await
+                });
+                let patience = Duration::from_micros(seed / 25 % 8000);
+                if round % 2 == 0 {
+                    drop(within(patience, transfer).await);
+                } else if let Some(read) =
+                    within(patience, pool.exec_first("SELECT ?, SUM(n) FROM t", (seed,))).await
+                {
+                    assert_eq!(read.unwrap(), Some((seed, 0)));
+                }
+            }
+        }
+    };
+    for ended in join_all((0..1000).map(|number| tokio::spawn(caller(number)))).await {
+        ended.unwrap();
+    }
+    assert_full_capacity(pool.pool()).await;
+    assert_eq!(db.numbers().await.iter().sum::<i32>(), 0);
+    assert!(pool.pool().stats().created <= 16, "{:?}", pool.pool().stats());
+}

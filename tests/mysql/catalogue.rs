@@ -2,12 +2,12 @@ use super::*;
 
 /// Whether running the statement costs the connection its statement cache.
 async fn costs_a_reset(pool: &MySqlPool, sql: &str) -> bool {
-    let marker = pool.acquire().await.unwrap().prep("SELECT 'marker'").await.unwrap().id();
+    pool.exec_drop("SELECT 'marker'", ()).await.unwrap();
     pool.acquire().await.unwrap().query_drop(sql).await.unwrap();
     let mut lease = pool.acquire().await.unwrap();
     let before = prepares(&mut lease).await;
-    lease.prep("SELECT 'marker'").await.unwrap().id() != marker
-        || prepares(&mut lease).await > before
+    lease.exec_drop("SELECT 'marker'", ()).await.unwrap();
+    prepares(&mut lease).await > before
 }
 
 const SCHEMA: &str = "
@@ -87,4 +87,47 @@ async fn column_that_draws_on_a_sequence_leaves_no_last_value() {
         None
     );
     assert!(!costs_a_reset(&pool, "INSERT INTO t (n) VALUES (1)").await);
+}
+
+#[tokio::test]
+async fn someone_elses_long_ddl_stalls_no_caller() {
+    let server = MySqlServer::start();
+    let (mut db, mut other) = (Database::on(&server).await, Database::on(&server).await);
+    let pool = db.pool_of(1);
+    pool.pool().warm_up().await.unwrap();
+    let copy = other.run("CREATE TABLE copy AS SELECT SLEEP(20) AS n");
+    let reads = async {
+        for _ in 0..50 {
+            assert!(within(SOON, pool.query_drop("SELECT n FROM t")).await.is_some(), "stalled");
+            sleep(ms(100)).await;
+        }
+    };
+    tokio::select! { () = copy => panic!("it ended first"), () = reads => {} }
+    db.run("DO 1").await;
+}
+
+#[tokio::test]
+async fn new_trigger_is_soon_known_after_a_reading_that_had_to_wait() {
+    let server = MySqlServer::start();
+    let mut db = Database::on(&server).await;
+    let pool = db.pool_of(1);
+    pool.pool().warm_up().await.unwrap();
+    let reads = async {
+        for _ in 0..40 {
+            pool.query_drop("SELECT n FROM t").await.unwrap();
+            sleep(ms(100)).await;
+        }
+    };
+    tokio::join!(db.run("CREATE TABLE copy AS SELECT SLEEP(5) AS n"), reads);
+    db.run("CREATE TRIGGER note BEFORE INSERT ON t FOR EACH ROW SET @who = NEW.n").await;
+    let learns = async {
+        loop {
+            pool.query_drop("INSERT INTO t (n) VALUES (1)").await.unwrap();
+            if value(&mut pool.acquire().await.unwrap(), "SELECT @who IS NULL").await {
+                break;
+            }
+            sleep(ms(100)).await;
+        }
+    };
+    assert!(within(ms(15_000), learns).await.is_some(), "the variable still leaks");
 }

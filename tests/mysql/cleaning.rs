@@ -1,5 +1,3 @@
-use mysql_async::Row;
-
 use super::*;
 
 /// All that a session can tell about itself, apart from what differs between any two.
@@ -337,4 +335,41 @@ async fn borrowers_own_reset_is_followed_by_the_set_up() {
         assert_eq!(seen, Some(("+04:00".to_string(), None::<String>)));
     }
     assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn number_that_ends_in_a_dot_hides_nothing() {
+    let mut db = Database::new().await;
+    db.run("CREATE VIEW v AS SELECT GET_LOCK(DATABASE(), 0) AS n").await;
+    let (pool, mut leaks) = (db.pool_of(1), Vec::new());
+    for sql in ["SELECT 7 * 100. INTO @secret", "SELECT n * 100. FROM v"] {
+        pool.acquire().await.unwrap().query_drop(sql).await.unwrap();
+        let left = "SELECT @secret IS NOT NULL OR IS_USED_LOCK(DATABASE()) IS NOT NULL";
+        let mut lease = pool.acquire().await.unwrap();
+        leaks.extend(value::<bool>(&mut lease, left).await.then_some(sql));
+        lease.query_drop("SET @reset = 1").await.unwrap();
+    }
+    assert_eq!(leaks, [""; 0]);
+}
+
+#[tokio::test]
+async fn failing_procedure_costs_no_connection() {
+    let mut db = Database::new().await;
+    db.run("CREATE PROCEDURE refuse() SIGNAL SQLSTATE '45000'").await;
+    let pool = db.pool_of(1);
+    for _ in 0..30 {
+        assert_eq!(pool.query_drop("CALL refuse()").await.unwrap_err().code(), Some(1644));
+    }
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn warnings_of_rows_left_unread_through_the_trait_reach_nobody() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    let mut lease = pool.acquire().await.unwrap();
+    drop(Queryable::query_iter(&mut *lease, "SELECT 'secret' + 1").await.unwrap());
+    drop(lease);
+    let left: Vec<Row> = pool.acquire().await.unwrap().query("SHOW WARNINGS").await.unwrap();
+    assert_eq!(left, []);
 }

@@ -113,3 +113,53 @@ async fn rotated_password_fails_no_acquire() {
     }
     assert_eq!(pool.pool().stats().closed[CloseReason::ResetFailed], 0);
 }
+
+#[tokio::test]
+async fn transactions_write_again_after_a_read_only_window() {
+    let server = MySqlServer::start();
+    let mut db = Database::on(&server).await;
+    db.run("SET GLOBAL TRANSACTION READ ONLY").await;
+    let pool = db.pool_of(1);
+    let write = async |tx: &mut Connection| tx.query_drop("INSERT INTO t (n) VALUES (1)").await;
+    assert_eq!(pool.transaction(write).await.unwrap_err().code(), Some(1792));
+    db.run("SET GLOBAL TRANSACTION READ WRITE").await;
+    let recovery = async {
+        while pool.transaction(write).await.is_err() {
+            sleep(ms(50)).await;
+        }
+    };
+    assert!(within(SOON, recovery).await.is_some(), "every write still fails");
+}
+
+#[tokio::test]
+async fn read_only_transaction_of_the_callers_own_retires_nothing() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    let mut options = TxOpts::default();
+    options.with_readonly(true);
+    let write =
+        async |tx: &mut Connection| tx.exec_drop("INSERT INTO t (n) VALUES (?)", (1,)).await;
+    pool.transaction_with(options, write).await.unwrap_err();
+    pool.transaction(write).await.unwrap();
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn reset_during_a_read_only_window_does_not_outlast_it() {
+    let server = MySqlServer::start();
+    let mut db = Database::on(&server).await;
+    let pool = db.pool_of(1);
+    let mut lease = pool.acquire().await.unwrap();
+    db.run("SET GLOBAL TRANSACTION READ ONLY").await;
+    lease.query_drop("SET @dirty = 1").await.unwrap();
+    drop(lease);
+    drop(pool.acquire().await.unwrap());
+    db.run("SET GLOBAL TRANSACTION READ WRITE").await;
+    let write = async |tx: &mut Connection| tx.query_drop("INSERT INTO t (n) VALUES (1)").await;
+    let recovery = async {
+        while pool.transaction(write).await.is_err() {
+            sleep(ms(50)).await;
+        }
+    };
+    assert!(within(SOON, recovery).await.is_some(), "every write still fails");
+}

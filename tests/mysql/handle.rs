@@ -163,3 +163,25 @@ async fn one_function_and_one_from_serve_the_handle_a_lease_and_a_transaction() 
     });
     assert_eq!(task.await.unwrap().unwrap(), (vec![5, 4, 3, 2], 2));
 }
+
+#[tokio::test]
+async fn batch_on_the_handle_counts_all_of_its_rows() {
+    let db = Database::new().await;
+    let written =
+        db.pool_of(1).exec_batch("INSERT INTO t (n) VALUES (?)", [(1,), (2,), (3,)]).await;
+    let written = written.unwrap();
+    assert_eq!((written.affected_rows, written.last_insert_id), (3, Some(1)));
+}
+
+#[tokio::test]
+async fn out_parameter_on_the_handle_is_right_or_refused() {
+    let mut db = Database::new().await;
+    db.run("CREATE PROCEDURE p(OUT n INT) SET n = 7").await;
+    let pool = db.pool_of(1);
+    let read = async {
+        pool.query_drop("CALL p(@n)").await?;
+        pool.query_first::<Option<i32>, _>("SELECT @n").await
+    };
+    let read = read.await;
+    assert!(matches!(read, Ok(Some(Some(7))) | Err(Error::NeedsLease(_))), "{read:?}");
+}

@@ -8,8 +8,9 @@ mod connecting;
 mod failover;
 mod handle;
 mod lease;
+mod outcomes;
 mod proxies;
-mod review;
+mod silence;
 mod statements;
 mod transactions;
 
@@ -20,9 +21,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use millpond::{CloseReason, Lease, Pool};
 use millpond_mysql::mysql_async::prelude::*;
-use millpond_mysql::mysql_async::{self, Conn, TxOpts};
+use millpond_mysql::mysql_async::{self, Conn, Row, TxOpts, Value};
 use millpond_mysql::{Connection, Error, MySql, MySqlPool, Outcome};
 use testbed::*;
+
+/// Far longer than the pool should take, and far shorter than the statements that it must not wait for.
+const SOON: Duration = Duration::from_secs(8);
 
 /// Tests that leave the server itself alone share this one.
 static SERVER: LazyLock<MySqlServer> = LazyLock::new(MySqlServer::start);

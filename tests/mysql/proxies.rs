@@ -32,6 +32,31 @@ async fn behind_vitess_commits_work_and_a_reset_that_keeps_variables_is_not_trus
         let mut lease = pool.acquire().await.unwrap();
         assert_eq!(value::<String>(&mut lease, "SELECT @@time_zone").await, "SYSTEM");
         lease.query_drop("SET time_zone = '+01:00'").await.unwrap();
+        lease.query_drop("CREATE TEMPORARY TABLE needs_a_reset (n INT)").await.unwrap();
     }
     assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1], 2));
+}
+
+#[tokio::test]
+async fn behind_haproxy_neither_its_idle_limit_nor_a_failover_fails_a_later_write() {
+    let mut servers = [MySqlServer::start(), MySqlServer::start()];
+    for server in &servers {
+        Database::on(server).await.run("CREATE TABLE app.t (n INT)").await;
+    }
+    let front = RedisFront::haproxy_for_mysql(&servers[0], &servers[1], ms(1000));
+    let pool = pool_of(4, at(format!("root@127.0.0.1:{}/app", front.port())));
+    let write = async || {
+        pool.exec_drop("INSERT INTO t VALUES (?)", (1,)).await.unwrap();
+        pool.query_first::<(u16, u8), _>("SELECT @@port, COUNT(*) FROM t").await.unwrap().unwrap()
+    };
+    for count in 1..=2 {
+        assert_eq!(write().await, (servers[0].port(), count));
+        sleep(ms(1500)).await;
+    }
+    fill(pool.pool(), 4).await;
+    servers[0].kill();
+    eventually!(pool.query_first("SELECT @@port").await.ok() == Some(Some(servers[1].port())));
+    for count in 1..=8 {
+        assert_eq!(write().await, (servers[1].port(), count));
+    }
 }

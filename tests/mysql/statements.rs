@@ -75,3 +75,56 @@ async fn small_cache_closes_what_it_drops() {
         assert!(prepared > 2 && prepared <= closed + size, "{prepared} {closed}");
     }
 }
+
+#[tokio::test]
+async fn prepared_handle_describes_the_table_as_it_is_now() {
+    let mut db = Database::new().await;
+    let pool = db.pool_of(1);
+    let columns = async || {
+        pool.acquire().await.unwrap().prep("SELECT * FROM t").await.unwrap().columns().len()
+    };
+    assert_eq!(columns().await, 2);
+    db.run("ALTER TABLE t ADD extra INT").await;
+    assert_eq!(columns().await, 3);
+}
+
+#[tokio::test]
+async fn cached_statement_follows_changes_of_its_table() {
+    let mut db = Database::new().await;
+    let pool = db.pool_of(1);
+    let read =
+        async |id: Value| pool.exec_first::<Row, _, _>("SELECT * FROM u WHERE id = ?", (id,)).await;
+    assert_eq!(read(1.into()).await.unwrap_err().code(), Some(1146));
+    db.run("CREATE TABLE u (id INT, n INT); INSERT INTO u VALUES (1, 2)").await;
+    sleep(ms(3200)).await;
+    for change in [
+        "DO 1",
+        "DO 1",
+        "ALTER TABLE u ADD extra TEXT AFTER id",
+        "ALTER TABLE u MODIFY n DOUBLE",
+        "ALTER TABLE u CHANGE n m DOUBLE",
+        "DROP TABLE u; CREATE TABLE u (id TEXT, n TEXT); INSERT INTO u VALUES ('a', 'x'), ('b', 'y')",
+    ] {
+        db.run(change).await;
+        let id = if change.starts_with("DROP") { Value::from("b") } else { 1.into() };
+        let mut fresh = Conn::from_url(format!("{}?prefer_socket=false", db.url)).await.unwrap();
+        let right: Option<Row> =
+            fresh.exec_first("SELECT * FROM u WHERE id = ?", (&id,)).await.unwrap();
+        let shown = |row: Option<Row>| {
+            let row = row.unwrap();
+            let types: Vec<_> = row.columns_ref().iter().map(|it| it.column_type()).collect();
+            format!("{row:?} {types:?}")
+        };
+        assert_eq!(shown(read(id).await.unwrap()), shown(right), "{change}");
+    }
+}
+
+#[tokio::test]
+async fn texts_that_differ_only_in_parameter_names_keep_their_types_apart() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    let mut fresh = Conn::from_url(format!("{}?prefer_socket=false", db.url)).await.unwrap();
+    pool.exec_drop("SELECT :a + 1", mysql_async::params! { "a" => 2.5 }).await.unwrap();
+    let right: Option<Value> = fresh.exec_first("SELECT ? + 1", ("4",)).await.unwrap();
+    assert_eq!(pool.exec_first("SELECT ? + 1", ("4",)).await.unwrap(), right);
+}

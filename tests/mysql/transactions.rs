@@ -1,3 +1,6 @@
+use millpond_mysql::Result;
+use tokio::sync::Notify;
+
 use super::*;
 
 const INSERT: &str = "INSERT INTO t (n) VALUES (?)";
@@ -51,7 +54,8 @@ async fn transaction_that_the_server_has_ended_takes_no_more_statements_and_no_c
                 ),
             }
             let credit = tx.exec_drop(INSERT, (5,)).await.unwrap_err();
-            assert_eq!(credit.outcome(), Outcome::NotRun);
+            // Where the driver has not seen why it ended, it may have been committed.
+            assert_eq!(credit.outcome(), if how < 3 { Outcome::NotRun } else { Outcome::Unknown });
             Ok(())
         });
         assert!(matches!(outcome.await, Err(Error::TransactionEnded { .. })), "{how}");
@@ -191,4 +195,115 @@ async fn commit_begins_no_other_transaction_whatever_the_completion_type() {
     lease.transaction(async |tx| tx.exec_drop(INSERT, (1,)).await).await.unwrap();
     lease.exec_drop(INSERT, (2,)).await.unwrap();
     assert_eq!(db.numbers().await, [1, 2]);
+}
+
+/// Debits, runs `middle`, credits, and ends with `Ok` or `Err`. Says whether it committed.
+async fn transfer_around(db: &mut Database, middle: &str, succeeds: bool) -> (bool, Vec<i32>) {
+    db.run("DELETE FROM t").await;
+    let pool = db.pool_of(1);
+    let outcome: Result<()> = pool
+        .transaction(async |tx| {
+            tx.query_drop("INSERT INTO t (n) VALUES (1)").await?;
+            tx.query_drop(middle).await?;
+            tx.query_drop("INSERT INTO t (n) VALUES (2)").await?;
+            if !succeeds {
+                tx.query_drop("SELECT nothing").await?;
+            }
+            Ok(())
+        })
+        .await;
+    pool.close().await;
+    (outcome.is_ok(), db.numbers().await)
+}
+
+#[tokio::test]
+async fn transaction_that_is_rolled_back_and_begun_again_does_not_commit_its_second_half() {
+    let mut db = Database::new().await;
+    db.run("CREATE PROCEDURE again() BEGIN ROLLBACK; START TRANSACTION; END").await;
+    let mut halves = Vec::new();
+    for middle in ["ROLLBACK AND CHAIN", "CALL again()", "ROLLBACK; INSERT INTO t (n) VALUES (9)"] {
+        let ended = transfer_around(&mut db, middle, true).await;
+        if ended != (false, vec![]) {
+            halves.push((middle, ended));
+        }
+    }
+    assert_eq!(halves, []);
+}
+
+#[tokio::test]
+async fn hidden_commit_keeps_no_part_of_a_failed_transaction() {
+    let mut db = Database::new().await;
+    let mut middles = vec!["PREPARE s FROM 'CREATE TABLE a (n INT)'; EXECUTE s"];
+    if SERVER.is_mariadb() {
+        middles.push("SET STATEMENT lock_wait_timeout = 5 FOR CREATE TABLE b (n INT)");
+        middles.push("EXECUTE IMMEDIATE 'CREATE TABLE c (n INT)'");
+        middles.push("CREATE TEMPORARY SEQUENCE s");
+    }
+    let mut halves = Vec::new();
+    for middle in middles {
+        if !transfer_around(&mut db, middle, false).await.1.is_empty() {
+            halves.push(middle);
+        }
+    }
+    assert_eq!(halves, [""; 0]);
+}
+
+#[tokio::test]
+async fn column_named_event_hides_no_commit() {
+    let mut db = Database::new().await;
+    db.run("CREATE TABLE a (n INT)").await;
+    let script =
+        "ALTER TABLE a ADD event INT; INSERT INTO t (n) VALUES (1); CREATE TABLE b (n INT)";
+    let work = async |tx: &mut Connection| {
+        tx.query_drop(script).await?;
+        tx.query_drop("SELECT nothing").await
+    };
+    assert!(db.pool_of(1).transaction(work).await.is_err());
+    assert_eq!(db.numbers().await, [0; 0]);
+}
+
+/// The first attempt loses a deadlock over the rows 1 and 2, in `second`.
+async fn starts_over(second: impl AsyncFn(&mut Connection) -> Result<()> + Clone) {
+    let mut db = Database::new().await;
+    db.run("INSERT INTO t VALUES (1, 0), (2, 0); CREATE TABLE weight (n INT)").await;
+    db.run("BEGIN; INSERT INTO weight VALUES (1), (2), (3), (4), (5), (6); UPDATE t SET n = 10 WHERE id = 2").await;
+    let pool = db.pool_of(1);
+    let (ready, is_ready) = (Notify::new(), &AtomicUsize::new(0));
+    let ours = pool.transaction(async |tx| {
+        tx.query_drop("UPDATE t SET n = n + 1 WHERE id = 1").await?;
+        is_ready.fetch_add(1, SeqCst);
+        ready.notify_one();
+        second(tx).await
+    });
+    let theirs = async {
+        ready.notified().await;
+        sleep(ms(300)).await;
+        db.run("UPDATE t SET n = 10 WHERE id = 1; COMMIT").await;
+    };
+    tokio::join!(ours, theirs).0.unwrap();
+    assert_eq!((db.numbers().await, is_ready.load(SeqCst)), (vec![11, 11], 2));
+}
+
+const SECOND: &str = "UPDATE t SET n = n + 1 WHERE id = 2";
+
+#[tokio::test]
+async fn deadlock_swallowed_in_a_savepoint_starts_the_transaction_over() {
+    starts_over(async |tx| tx.transaction(async |tx| Ok(_ = tx.query_drop(SECOND).await)).await)
+        .await;
+}
+
+#[tokio::test]
+async fn deadlock_met_through_the_clients_trait_starts_the_transaction_over() {
+    starts_over(async |tx| Ok(Queryable::exec_drop(tx, SECOND, ()).await?)).await;
+}
+
+#[tokio::test]
+async fn dropped_transaction_that_called_an_unlisted_function_costs_no_connection() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    for _ in 0..10 {
+        let mut tx = pool.begin().await.unwrap();
+        tx.query_drop("INSERT INTO t (n) VALUES (PERIOD_ADD(202601, 1))").await.unwrap();
+    }
+    assert_eq!(pool.pool().stats().created, 1);
 }

@@ -1,5 +1,7 @@
-use crate::RedisServer;
+use std::time::Duration;
+
 use crate::process::{Folder, Process, free_port, program};
+use crate::{MySqlServer, RedisServer};
 
 /// A real proxy in front of Redis.
 pub struct RedisFront {
@@ -34,6 +36,19 @@ impl RedisFront {
             config +=
                 &format!(" server s{port} 127.0.0.1:{port} check inter 300ms fall 2 rise 1\n");
         }
+        let program = program("MILLPOND_HAPROXY", "haproxy", "haproxy");
+        Self::launch(&program, &["-db", "-f"], &config, "", Folder::new(), port)
+    }
+
+    /// HAProxy, which leads to `backup` once `primary` is down, and cuts connections that idle.
+    pub fn haproxy_for_mysql(primary: &MySqlServer, backup: &MySqlServer, idle: Duration) -> Self {
+        let (port, primary, backup) = (free_port(), primary.port(), backup.port());
+        let config = format!(
+            "listen mysql\n bind 127.0.0.1:{port}\n mode tcp\n timeout connect 5s\n \
+         timeout client {idle}\n timeout server 1m\n default-server check inter 300ms fall 2\n \
+         server primary 127.0.0.1:{primary}\n server backup 127.0.0.1:{backup} backup\n",
+            idle = idle.as_millis()
+        );
         let program = program("MILLPOND_HAPROXY", "haproxy", "haproxy");
         Self::launch(&program, &["-db", "-f"], &config, "", Folder::new(), port)
     }

@@ -190,7 +190,8 @@ impl Connection {
     /// Runs one of the driver's own statements.
     pub(super) async fn control(&mut self, class: Class, sql: impl Into<Vec<u8>>) -> Result<()> {
         let sql = sql.into();
-        let span = self.span(&sql);
+        // A borrower would look for the statements of its transaction, and not for a check.
+        let span = if class.kind == Kind::Read { Span::none() } else { self.span(&sql) };
         Ok(self.send(Request::Query(sql), class, Want::Nothing).instrument(span).await?.outcome?)
     }
 

@@ -144,6 +144,15 @@ async fn read<P: Protocol>(
         || (want == Want::FirstSet && reply.is_set_over)
     {
         reply.is_set_over = true;
+        let mut skipped = 0_usize;
+        while !result.is_empty() {
+            result.next().await?;
+            skipped += 1;
+            // If the server sends faster than this reads, no timeout or stop would get its turn.
+            if skipped.is_multiple_of(CHUNK_ROWS) {
+                tokio::task::yield_now().await;
+            }
+        }
         result.drop_result().await?;
     }
     Ok(())

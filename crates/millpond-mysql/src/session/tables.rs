@@ -58,6 +58,9 @@ const PREPARED: &str = "SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'";
 const SEQUENCE_USERS: &str = "SET STATEMENT lock_wait_timeout = 0 FOR \
     SELECT table_schema, table_name FROM information_schema.columns WHERE column_default LIKE '%val(%' LIMIT 4294967295";
 
+/// How often a reading starts over when somebody's DDL cuts across it.
+const TRIES: usize = 4;
+
 impl Tables {
     /// `None` if the server refuses to say.
     pub(super) async fn read(
@@ -65,16 +68,23 @@ impl Tables {
         is_mariadb: bool,
         trusted: &[String],
     ) -> Result<Option<Reading>> {
-        let [Some(tables), Some(views), Some(triggers), warnings, grants, prepared] =
-            ask(conn, [TABLES, VIEWS, TRIGGERS, "SHOW WARNINGS", "SHOW GRANTS", PREPARED]).await?
-        else {
-            return Ok(None);
+        let mut tries = 0..TRIES;
+        let (tables, views, triggers, grants, prepared) = loop {
+            if tries.next().is_none() {
+                return Ok(None);
+            }
+            let [Some(tables), Some(views), Some(triggers), warnings, grants, prepared] =
+                ask(conn, [TABLES, VIEWS, TRIGGERS, "SHOW WARNINGS", "SHOW GRANTS", PREPARED])
+                    .await?
+            else {
+                return Ok(None);
+            };
+            // A table that was locked only after it was listed would seem to have no trigger.
+            let skipped = warnings.iter().flatten().filter(|row| text(row, 1) == "1205").count();
+            if skipped <= tables.iter().filter(|row| is_locked(row)).count() {
+                break (tables, views, triggers, grants, prepared);
+            }
         };
-        // A table that was locked only after it was listed would seem to have no trigger.
-        let skipped = warnings.iter().flatten().filter(|row| text(row, 1) == "1205").count();
-        if skipped > tables.iter().filter(|row| is_locked(row)).count() {
-            return Ok(None);
-        }
         let mut sequence_users = Vec::new();
         if tables.iter().any(|row| text(row, 2) == "SEQUENCE") {
             let [Some(rows)] = ask(conn, [SEQUENCE_USERS]).await? else { return Ok(None) };
