@@ -101,7 +101,8 @@ async fn redis_cluster_rides_out_every_fault() {
         lost.len(),
         errors.len()
     );
-    eventually!(pool.pool().report().branches.len() == 3);
+    let is_main = |branch: &&millpond::Report| !branch.name.ends_with("/guests");
+    eventually!(pool.pool().report().branches.iter().filter(is_main).count() == 3);
     pool.pool().close_within(PATIENCE).await.unwrap();
     eventually!(
         cluster

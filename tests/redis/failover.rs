@@ -172,3 +172,16 @@ async fn connection_whose_login_has_expired_is_replaced() {
     }
     assert_eq!(pool.pool().stats().created, 3);
 }
+
+/// phpredis 2074: each page came from another replica, where the cursor meant nothing.
+#[tokio::test]
+async fn handle_that_spreads_over_hosts_leaves_cursors_to_leases() {
+    let servers = [(); 2].map(|()| RedisServer::start());
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", servers[0].port(), servers[1].port());
+    let mut pool = default_pool(at(hosts).role(Role::Replica));
+    for line in ["SCAN 0", "hscan k 0", "SSCAN k 0", "ZSCAN k 0"] {
+        let error = try_run(&mut pool, line).await.unwrap_err();
+        assert!(error.to_string().contains("`acquire`"), "{error}");
+        run::<()>(&mut pool.acquire().await.unwrap(), line).await;
+    }
+}

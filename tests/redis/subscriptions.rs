@@ -63,3 +63,66 @@ async fn subscriber_that_lags_loses_nothing_and_can_still_subscribe() {
         assert_eq!(next(&mut news).await, number.to_string());
     }
 }
+
+/// rueidis 621: a program subscribes, and only then looks whether it has missed the event.
+#[tokio::test]
+async fn subscribing_again_after_a_cancelled_try_still_waits_for_the_server() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(1, at(server.url()));
+    let mut news = pool.subscription();
+    server.freeze(true);
+    for _ in 0..2 {
+        assert!(within(ms(50), news.subscribe("done")).await.is_none());
+    }
+    server.freeze(false);
+    news.subscribe("done").await.unwrap();
+    assert_eq!(run::<u8>(&mut pool, "PUBLISH done 1").await, 1);
+    assert_eq!(next(&mut news).await, "1");
+}
+
+/// StackExchange.Redis 517 and 1110.
+#[tokio::test]
+async fn many_channels_all_come_back_though_their_return_is_cut_short() {
+    let server = RedisServer::start();
+    let (proxy, mut admin) = (Proxy::to(server.port()), observer(server.url()).await);
+    let channels: Vec<_> = (0..1000).collect();
+    let mut news = pool_of(1, at(proxy.url(&server.url()))).subscribe(&channels).await.unwrap();
+    let mut subscribed = async || run::<Vec<u16>>(&mut admin, "PUBSUB CHANNELS").await.len();
+    proxy.delay(ms(100));
+    for _ in 0..2 {
+        proxy.cut();
+        eventually!(subscribed().await == 0);
+        news.unsubscribe(&[0, 1]);
+        eventually!(subscribed().await > 0);
+    }
+    news.subscribe(1).await.unwrap();
+    eventually!(subscribed().await == 999);
+}
+
+#[tokio::test]
+async fn channels_that_are_now_forbidden_do_not_keep_back_the_news_of_the_rest() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(1, at(server.url()));
+    let mut news = pool.subscribe((0..50).collect::<Vec<_>>()).await.unwrap();
+    run::<()>(&mut pool, "ACL SETUSER default resetchannels &0").await;
+    assert_eq!([next(&mut news).await, next(&mut news).await], ["interrupted", "resumed"]);
+}
+
+#[tokio::test]
+async fn crowd_of_subscribers_does_not_flood_a_dead_server() {
+    let mut server = RedisServer::start();
+    let proxy = Proxy::to(server.port());
+    let (pool, mut crowd) = (pool_of(1, at(proxy.url(&server.url()))), Vec::new());
+    for _ in 0..150 {
+        crowd.push(pool.subscribe("news").await.unwrap());
+    }
+    let (before, started) = (proxy.accepted(), Instant::now());
+    server.kill();
+    sleep(ms(2000)).await;
+    let dials = proxy.accepted() - before;
+    assert!(dials < 75 * started.elapsed().as_secs() as usize, "{dials} dials");
+    server.restart();
+    for news in &mut crowd {
+        assert_eq!([next(news).await, next(news).await], ["interrupted", "resumed"]);
+    }
+}

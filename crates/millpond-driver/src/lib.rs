@@ -3,7 +3,6 @@
 
 mod call;
 mod credentials;
-mod failover;
 mod follower;
 mod handle;
 mod hosts;
@@ -17,7 +16,6 @@ mod url;
 
 pub use call::{GRACE, Sighting, Stall, stop_after_grace, supervise};
 pub use credentials::{Credentials, Provider};
-pub use failover::Failover;
 pub use follower::Follower;
 pub use handle::{Attempts, call_span, connect};
 pub use hosts::{Ability, Advice, Hosts, Placement, Role};

@@ -135,3 +135,17 @@ async fn cluster_that_lists_no_nodes_is_found_by_its_redirects() {
     run::<()>(&mut pool, "CLUSTER ADDSLOTSRANGE 0 16383").await;
     eventually!(try_run(&mut pool, "SET a 1").await.is_ok());
 }
+
+#[tokio::test]
+async fn split_write_that_only_some_nodes_refuse_is_not_called_refused() {
+    let cluster = RedisCluster::start();
+    let mut pool = default_pool(at(cluster.url()));
+    cluster.run::<()>(0, "CONFIG SET maxmemory 1");
+    assert_eq!(try_run(&mut pool, "MSET b 1 f 1").await.unwrap_err().code(), Some("OOM"));
+    let error = try_run(&mut pool, "MSET a 1 b 1").await.unwrap_err();
+    assert_eq!(run::<(Option<u8>, Option<u8>)>(&mut pool, "MGET a b").await, (Some(1), None));
+    assert!(
+        error.outcome() == Outcome::Unknown && error.to_string().contains("maxmemory"),
+        "{error}"
+    );
+}

@@ -1,6 +1,7 @@
 //! Real clusters. The keys `b`, `c` and `a` start out on nodes 0, 1 and 2.
 
 mod failing;
+mod reports;
 mod resharding;
 mod routing;
 

@@ -140,6 +140,10 @@ impl Spec {
         matches!(self.keys, Keys::Range { first: 1, last: 1, .. })
     }
 
+    pub(crate) fn has_cursor(&self) -> bool {
+        matches!(self.name, "SCAN" | "HSCAN" | "SSCAN" | "ZSCAN")
+    }
+
     pub(crate) fn may_have_keys(&self) -> bool {
         self.keys != Keys::Keyless
     }

@@ -1,5 +1,6 @@
 //! What the user has said about the server and its connections.
 
+mod roster;
 pub(crate) mod tls;
 mod url;
 
@@ -16,6 +17,8 @@ use tracing::Span;
 
 use crate::analysis::{Request, Rules};
 use crate::error::bad_settings;
+pub(crate) use roster::Members;
+use roster::Roster;
 use tls::Tls;
 
 #[derive(Clone)]
@@ -38,6 +41,8 @@ pub(crate) struct Config {
     pub(crate) is_strict_proxy: Arc<AtomicBool>,
     /// Whether this is one node of a cluster, rather than what the user named.
     pub(crate) is_node: bool,
+    /// Shared by all of a cluster's pools. Empty for any other server.
+    pub(crate) roster: Arc<Roster>,
     /// Set when a connection fails or stalls. In a cluster, that calls for a new map.
     pub(crate) is_troubled: Arc<AtomicBool>,
 }
@@ -73,6 +78,7 @@ impl Config {
             max_reply_size: 1 << 30,
             is_strict_proxy: Arc::default(),
             is_node: false,
+            roster: Arc::default(),
             is_troubled: Arc::default(),
         }
     }

@@ -15,8 +15,8 @@ use millpond::{Lease, Pool, Timer};
 use redis::aio::{ConnectionLike, PubSub};
 use redis::{Cmd, Pipeline, RedisFuture, RedisResult, ToRedisArgs, Value};
 
-use crate::analysis::{Answer, Audience, Call, Request};
-use crate::error::{before_sending, no_connection, not_sent};
+use crate::analysis::{Answer, Audience, Call, Request, Spec};
+use crate::error::{before_sending, no_connection, not_sent, refused};
 use crate::{Redis, wire};
 use cluster::Cluster;
 use node::Node;
@@ -178,6 +178,10 @@ impl RedisPool {
             };
             if let Some(cluster) = self.cluster() {
                 return Box::pin(cluster.call(call, request)).await;
+            } else if root.spreads() && call.commands().any(|it| Spec::of(it).has_cursor()) {
+                let reason =
+                    "means nothing on another replica, where the next page could go; use `acquire`";
+                return Err(refused("a scan's cursor", reason));
             } else if let Some(answer) = root.send(request).await? {
                 return Ok(answer);
             }

@@ -1,14 +1,14 @@
 //! One pool, and the choice of connection for each request that it gets.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use millpond::{Lease, Pool, Timer};
 use millpond_driver::Role;
 use redis::{RedisResult, Value, cmd};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, Semaphore};
 
 use super::shared::{Line, Reply, submit};
 use crate::Redis;
@@ -24,13 +24,18 @@ const LARGE_COMMANDS: usize = 1024;
 const LINES_TO_SPREAD: usize = 4;
 /// How often a blocking command that waits for its turn looks whether the pool has changed.
 const RECHECK: Duration = Duration::from_millis(100);
+const MOST_REDIALS: usize = 8;
 
 pub(super) struct Node {
     lines: Vec<Arc<Line>>,
     next_line: AtomicUsize,
     /// Takes the reads while a line is stalled. Whatever stalled it may stall the next write too.
     relief: Arc<Line>,
-    blockers: Blockers,
+    blockers: Arc<Blockers>,
+    /// See [`guests`](Self::guests).
+    guests: OnceLock<Arc<Node>>,
+    /// Subscriptions that have lost their connection take turns to dial.
+    pub(super) redials: Semaphore,
     /// Set while a cluster's node is in trouble, so that it gets only what no other can do.
     pub(super) is_avoided: AtomicBool,
 }
@@ -41,9 +46,9 @@ impl Node {
         let has_several = config.addresses.len() > 1 || config.service.is_some();
         let count = if config.role == Role::Replica && has_several { LINES_TO_SPREAD } else { 1 };
         let line = || Arc::new(Line::new(pool.clone()));
-        let (lines, (next_line, blockers)) =
-            ((0..count).map(|_| line()).collect(), Default::default());
-        Self { lines, next_line, relief: line(), blockers, is_avoided: false.into() }
+        let (next_line, blockers, guests, is_avoided) = Default::default();
+        let (lines, redials) = ((0..count).map(|_| line()).collect(), Semaphore::new(MOST_REDIALS));
+        Self { lines, next_line, relief: line(), blockers, guests, redials, is_avoided }
     }
 
     pub(super) fn pool(&self) -> &Pool<Redis> {
@@ -56,6 +61,29 @@ impl Node {
 
     pub(super) fn address(&self) -> &Address {
         &self.config().addresses[0]
+    }
+
+    /// A second pool for a cluster's node, for leases that hold a connection to another. If they
+    /// waited for the first, two nodes' borrowers could each be waiting for the other's to finish.
+    pub(super) fn guests(&self, root: &Pool<Redis>) -> &Arc<Self> {
+        self.guests.get_or_init(|| {
+            let name = format!("{}/guests", self.address());
+            Self::new(root.branch(&name, Redis::new(self.config().clone()))).into()
+        })
+    }
+
+    pub(super) fn with_guests(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.guests.get().map(Arc::as_ref))
+    }
+
+    /// Whether one command after another may go to different servers.
+    pub(super) fn spreads(&self) -> bool {
+        self.lines.len() > 1
+    }
+
+    /// Waits until a connection may be held for long without being the pool's last.
+    pub(super) async fn admit_blocker(&self) -> RedisResult<Blocker> {
+        self.blockers.admit(self.pool()).await
     }
 
     /// Has the callers that wait for a shared connection route their requests again.
@@ -97,10 +125,11 @@ impl Node {
             submit(line, Request::own(&cmd("PING"))).await.map_err(before_sending)?;
         }
         let _place = match request.wait {
-            Some(_) => Some(self.blockers.admit(self.pool()).await?),
+            Some(_) => Some(self.admit_blocker().await?),
             None => None,
         };
         let mut lease = self.pool().acquire().await.map_err(no_connection)?;
+        // The server has turned out to be one node of a cluster.
         if self.pool().resource().topology.layout().is_some() {
             return Ok(None);
         }
@@ -126,10 +155,10 @@ struct Blockers {
     has_room: Notify,
 }
 
-struct Blocker<'node>(&'node Blockers);
+pub(super) struct Blocker(Arc<Blockers>);
 
 impl Blockers {
-    async fn admit(&self, pool: &Pool<Redis>) -> RedisResult<Blocker<'_>> {
+    async fn admit(self: &Arc<Self>, pool: &Pool<Redis>) -> RedisResult<Blocker> {
         let is_full = || match self.count.load(Relaxed) {
             0 => false,
             count => count + 1 >= pool.stats().max_size && !pool.is_closed(),
@@ -140,7 +169,7 @@ impl Blockers {
                 Timer::new().timeout(RECHECK, self.has_room.notified()).await;
             }
             self.count.fetch_add(1, Relaxed);
-            Blocker(self)
+            Blocker(self.clone())
         };
         let limit = pool.settings().acquire_timeout;
         Timer::new().timeout(limit, admission).await.ok_or_else(|| {
@@ -154,7 +183,7 @@ impl Blockers {
     }
 }
 
-impl Drop for Blocker<'_> {
+impl Drop for Blocker {
     fn drop(&mut self) {
         self.0.count.fetch_sub(1, Relaxed);
         self.0.has_room.notify_one();

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use redis::{RedisResult, Value, cmd};
 
-use crate::config::Address;
+use crate::config::{Address, Members};
 use crate::value::{field, number, text};
 use crate::wire::Wire;
 
@@ -14,6 +14,7 @@ pub(crate) const SLOTS: u16 = 16384;
 pub(crate) struct Layout {
     /// In the order of the slots.
     pub(crate) stretches: Vec<Stretch>,
+    pub(crate) members: Members,
     pub(crate) is_guess: bool,
 }
 
@@ -49,13 +50,20 @@ impl Layout {
             .filter_map(|row| stretch(row, nodes(row).iter().map(locate).collect()))
             .collect();
         stretches.sort_by_key(|stretch| *stretch.slots.start());
-        Ok((!stretches.is_empty()).then_some(Self { stretches, is_guess: false }))
+        let addresses = stretches.iter().flat_map(|it| it.replicas.iter().chain([&it.primary]));
+        let mut members = Members { addresses: addresses.cloned().collect(), ..Members::default() };
+        // Some providers list made-up ids, which no node answers to.
+        if rows.iter().flat_map(nodes).any(is_own) {
+            let id = |node: &Value| text(node.as_sequence()?.get(2)?).map(String::from);
+            members.ids = rows.iter().flat_map(nodes).filter_map(id).collect();
+        }
+        Ok((!stretches.is_empty()).then_some(Self { stretches, members, is_guess: false }))
     }
 
     /// A guess, which redirects will put right.
     pub(crate) fn all_at(address: &Address) -> Self {
         let all = Stretch { slots: 0..=SLOTS - 1, primary: address.clone(), replicas: Vec::new() };
-        Self { stretches: vec![all], is_guess: true }
+        Self { stretches: vec![all], members: Members::default(), is_guess: true }
     }
 }
 

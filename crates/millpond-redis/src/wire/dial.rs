@@ -8,7 +8,7 @@ use millpond_driver::Stream;
 use redis::RedisResult;
 
 use super::handshake::{Manner, handshake};
-use super::{Greeting, Wire};
+use super::{Greeting, Mode, Wire};
 use crate::config::{Address, Config};
 use crate::error::{before_sending, io_kind, not_sent};
 
@@ -36,6 +36,10 @@ pub(crate) async fn open(config: &Config, address: &Address) -> RedisResult<(Wir
             }
         }
     }
+    if opened.as_ref().is_ok_and(|(_, greeting)| is_stranger(config, address, greeting)) {
+        let problem = format!("{address}: the server there is no node of this cluster");
+        return Err(not_sent(io::ErrorKind::Other, problem));
+    }
     opened.map_err(|error| {
         if crate::error::is_rejection(&error) {
             return error;
@@ -43,6 +47,16 @@ pub(crate) async fn open(config: &Config, address: &Address) -> RedisResult<(Wir
         let problem = error.to_string().replace("; the command may have run", "");
         not_sent(io_kind(&error), format!("{address}: {problem}"))
     })
+}
+
+/// Whatever a seed leads to is the cluster, by the user's word. Addresses that were learned may
+/// have changed hands.
+fn is_stranger(config: &Config, address: &Address, greeting: &Greeting) -> bool {
+    let is_learned =
+        config.is_node || (config.service.is_none() && !config.addresses.contains(address));
+    let has_foreign_id =
+        || greeting.node_id.as_ref().is_some_and(|id| config.roster.is_stranger(address, id));
+    is_learned && (greeting.mode != Mode::Cluster || has_foreign_id())
 }
 
 /// A stream on which nothing has been said yet.

@@ -22,6 +22,8 @@ pub(crate) struct Greeting {
     pub(crate) ability: Ability,
     pub(crate) mode: Mode,
     pub(crate) identity: Option<Identity>,
+    /// Its name in its cluster, if that was asked for.
+    pub(super) node_id: Option<String>,
     pub(crate) round_trip: Duration,
 }
 
@@ -54,6 +56,7 @@ enum Step {
     Hello,
     Select,
     Identify,
+    NodeId,
     Name,
     /// One that nothing depends on.
     Courtesy,
@@ -69,7 +72,8 @@ pub(super) async fn handshake(
     let started = Instant::now();
     let mut replies = exchange(wire, steps(config, login, user, manner)).await?;
     let (round_trip, ability) = (started.elapsed(), Ability::Writes);
-    let mut greeting = Greeting { ability, mode: Mode::Standalone, identity: None, round_trip };
+    let (mode, identity, node_id) = (Mode::Standalone, None, None);
+    let mut greeting = Greeting { ability, mode, identity, node_id, round_trip };
     // Servers and proxies from before ACLs take only a password.
     if let Some((Step::Auth, Value::ServerError(error))) = replies.first()
         && error.details().is_some_and(|words| words.contains("wrong number of arguments"))
@@ -98,6 +102,7 @@ pub(super) async fn handshake(
                 let value = |name| field(&hello, name).and_then(text);
                 greeting.note(value("mode"), value("role"));
             }
+            (Step::NodeId, id) => greeting.node_id = text(&id).map(String::from),
             (Step::Identify, line) => greeting.identity = text(&line).and_then(Identity::parse),
             _ => {}
         }
@@ -128,6 +133,9 @@ fn steps(
     }
     if manner == Manner::Full {
         add(Step::Identify, cmd("CLIENT").arg("INFO"));
+        if config.roster.has_ids() {
+            add(Step::NodeId, cmd("CLUSTER").arg("MYID"));
+        }
         if let Some(name) = &config.client_name {
             add(Step::Name, cmd("CLIENT").arg("SETNAME").arg(name));
         }
@@ -199,7 +207,7 @@ fn is_fatal(step: Step, error: &ServerError, login: &RedisConnectionInfo) -> boo
         Step::Ping => Scope::of(error) == Scope::Connection || error.code() == "LOADING",
         Step::Hello => login.protocol().supports_resp3(),
         Step::Name => error.details().is_some_and(|words| words.contains("names cannot contain")),
-        Step::Identify | Step::Courtesy => false,
+        Step::Identify | Step::NodeId | Step::Courtesy => false,
     }
 }
 

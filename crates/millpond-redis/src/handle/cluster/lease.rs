@@ -20,14 +20,14 @@ use crate::Redis;
 use crate::analysis::{self, Answer, Audience, Call, Effect, Request, Spec};
 use crate::connection::{Link, Router};
 use crate::error::{after_part, before_sending, no_connection, refused};
-use crate::handle::node::Node;
+use crate::handle::node::{Blocker, Node};
 use crate::session::Stage;
 
 pub(super) struct Roaming {
     cluster: Arc<Cluster>,
     /// The node of the lease's own connection, if it came from a node's pool.
     home: Option<Arc<Node>>,
-    away: Option<(Arc<Node>, Lease<Redis>)>,
+    away: Option<Away>,
     watch: Option<Watch>,
     watches_ended: u64,
     /// The commands since `MULTI`, and their slot.
@@ -35,6 +35,13 @@ pub(super) struct Roaming {
     traces: Traces,
     /// Counts the transactions in a row that a migration has spoiled.
     spoiled: Pace,
+}
+
+/// A second connection, for keys that are watched on another node.
+struct Away {
+    node: Arc<Node>,
+    lease: Lease<Redis>,
+    _place: Option<Blocker>,
 }
 
 struct Watch {
@@ -50,7 +57,7 @@ impl Router for Roaming {
         home: &'a mut Link,
         call: Call<'a>,
     ) -> BoxFuture<'a, RedisResult<Answer>> {
-        Box::pin(self.any(home, call))
+        Box::pin(self.route(home, call))
     }
 
     fn stage(&self, home: &Link) -> Stage {
@@ -73,7 +80,7 @@ impl Roaming {
         Self { cluster, home, away, watch, watches_ended, queued, traces, spoiled }
     }
 
-    async fn any(&mut self, home: &mut Link, call: Call<'_>) -> RedisResult<Answer> {
+    async fn route(&mut self, home: &mut Link, call: Call<'_>) -> RedisResult<Answer> {
         let request = home.prepare(call).await?;
         // A cancelled command may turn out to have changed the session.
         if home.session.awaits_change() {
@@ -124,7 +131,7 @@ impl Roaming {
                     .is_some_and(|it| Arc::ptr_eq(it, &self.cluster.map().route(Some(slot), false)))
             };
             let stays = |command| match plan::plan(command, &rules) {
-                Ok(Plan::Slot(slot)) => is_here(slot),
+                Ok(Plan::Slot(slot) | Plan::Page(slot)) => is_here(slot),
                 plan => matches!(plan, Ok(Plan::Anywhere)) && !rules.spec(command).may_have_keys(),
             };
             if self.traces.has_written_elsewhere.load(Relaxed)
@@ -301,9 +308,16 @@ impl Roaming {
         *self.traces.has_written_elsewhere.get_mut() |= has_written;
         self.away = None;
         if !self.home.as_ref().is_some_and(is_it) {
-            let lease = node.pool().acquire().await.map_err(no_connection)?;
+            let (way, _place) = match self.home {
+                Some(_) => {
+                    let guests = node.guests(self.cluster.root.pool());
+                    (guests, Some(guests.admit_blocker().await?))
+                }
+                None => (node, None),
+            };
+            let lease = way.pool().acquire().await.map_err(no_connection)?;
             Lease::set_holder(&lease, "WATCH");
-            self.away = Some((node.clone(), lease));
+            self.away = Some(Away { node: node.clone(), lease, _place });
         }
         Ok(())
     }
@@ -323,16 +337,16 @@ impl Roaming {
     }
 
     fn here(&self) -> Option<&Arc<Node>> {
-        self.away.as_ref().map(|(node, _)| node).or(self.home.as_ref())
+        self.away.as_ref().map(|away| &away.node).or(self.home.as_ref())
     }
 
     fn link<'a>(&'a mut self, home: &'a mut Link) -> &'a mut Link {
-        self.away.as_mut().map_or(home, |(_, lease)| &mut lease.link)
+        self.away.as_mut().map_or(home, |away| &mut away.lease.link)
     }
 
     fn trip<'a>(&'a mut self, home: &'a mut Link) -> Trip<'a> {
         let (node, link) = match &mut self.away {
-            Some((node, lease)) => (Some(&*node), &mut lease.link),
+            Some(Away { node, lease, .. }) => (Some(&*node), &mut lease.link),
             None => (self.home.as_ref(), home),
         };
         Trip {

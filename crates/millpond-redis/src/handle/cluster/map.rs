@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use millpond::{Pool, Stats};
+use millpond::Pool;
 use millpond_driver::Role;
 
+use super::refresh::Activity;
 use crate::Redis;
 use crate::config::{Address, Config};
 use crate::handle::node::Node;
@@ -32,8 +33,8 @@ pub(super) struct Member {
     pub(super) node: Arc<Node>,
     /// When a layout or a redirect last named it.
     pub(super) named_at: Instant,
-    /// Its pool's, at the last look.
-    pub(super) stats: Stats,
+    /// As of the last look.
+    pub(super) activity: Activity,
 }
 
 impl Map {
@@ -46,7 +47,9 @@ impl Map {
 
     pub(super) fn apply(&mut self, layout: &Layout) {
         (self.owners, self.shards) = (vec![None; SLOTS.into()], Vec::new());
-        let reads_replicas = self.root.resource().config.role == Role::Replica;
+        let config = &self.root.resource().config;
+        config.roster.replace(layout.members.clone());
+        let reads_replicas = config.role == Role::Replica;
         for stretch in &layout.stretches {
             let shard = self.shard(&stretch.primary);
             let replicas = stretch.replicas.iter().filter(|_| reads_replicas);
@@ -77,7 +80,7 @@ impl Map {
             let (addresses, is_troubled) = (vec![address.clone()], Arc::default());
             let resource = Redis::new(Config { addresses, is_troubled, is_node: true, ..config });
             let node = Arc::new(Node::new(self.root.branch(&address.to_string(), resource)));
-            Member { node, named_at: Instant::now(), stats: Stats::default() }
+            Member { node, named_at: Instant::now(), activity: Activity::default() }
         });
         member.named_at = Instant::now();
         member.node.clone()

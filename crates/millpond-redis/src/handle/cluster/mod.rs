@@ -8,9 +8,11 @@ mod detour;
 mod everywhere;
 mod lease;
 mod map;
+mod order;
 mod pipeline;
 mod plan;
 mod refresh;
+mod scan;
 mod trip;
 
 use std::panic::Location;

@@ -6,16 +6,16 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use futures::future::join_all;
 use millpond_driver::Outcome;
 use redis::{Cmd, RedisResult, Value};
-use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::detour::{Course, Detour, Pace};
+use super::order::{Round, TurnedAway};
 use super::plan::{self, Merge, Plan};
+use super::scan::Cursor;
 use super::trip::Trip;
 use crate::ErrorExt;
 use crate::analysis::{Answer, Audience, Call, Effect, Request};
@@ -29,12 +29,14 @@ struct Part<'call> {
     /// Its place among the replies.
     number: usize,
     course: Course,
+    /// The caller's, if the command has one.
+    cursor: Option<Cursor>,
 }
 
 /// How to get one of the caller's replies from those of the parts.
 enum Shape {
     Whole,
-    Split(Merge, Vec<Vec<usize>>),
+    Split { merge: Merge, places: Vec<Vec<usize>>, is_write: bool },
 }
 
 /// One node's share of a round.
@@ -72,12 +74,12 @@ impl Trip<'_> {
 
         let mut replies = progress.replies.into_iter();
         let reply = |shape| match shape {
-            Shape::Whole => replies.next().unwrap_or(Value::Nil),
-            Shape::Split(merge, places) => {
-                merge.apply(replies.by_ref().take(places.len()).collect(), &places)
+            Shape::Whole => Ok(replies.next().unwrap_or(Value::Nil)),
+            Shape::Split { merge, places, is_write } => {
+                merge.apply(replies.by_ref().take(places.len()).collect(), &places, is_write)
             }
         };
-        let mut earlier: Vec<_> = shapes.into_iter().map(reply).collect();
+        let mut earlier = shapes.into_iter().map(reply).collect::<RedisResult<Vec<_>>>()?;
         Ok(Answer { last: earlier.pop().unwrap_or(Value::Nil), earlier })
     }
 
@@ -89,22 +91,34 @@ impl Trip<'_> {
         let (mut pending, mut shapes) =
             (VecDeque::with_capacity(plans.len()), Vec::with_capacity(plans.len()));
         for (command, plan) in plans {
-            let mut add = |command, slot| {
-                let (number, course) = (progress.replies.len(), Course::default());
-                pending.push_back(Part { command, slot, number, course });
+            let mut add = |command, slot, cursor: Option<Cursor>| {
+                // Every page must come from the same server.
+                let course = Course { avoids_replicas: cursor.is_some(), ..Course::default() };
+                pending.push_back(Part {
+                    command,
+                    slot,
+                    number: progress.replies.len(),
+                    course,
+                    cursor,
+                });
                 progress.replies.push(Value::Nil);
             };
             let mut shape = Shape::Whole;
             match plan {
-                Plan::Slot(slot) => add(Cow::Borrowed(command), Some(slot)),
-                Plan::Anywhere | Plan::OwnNode => add(Cow::Borrowed(command), None),
+                Plan::Slot(slot) => add(Cow::Borrowed(command), Some(slot), None),
+                Plan::Page(slot) => {
+                    let (command, cursor) = Cursor::take_from(command);
+                    add(command, Some(slot), cursor);
+                }
+                Plan::Anywhere | Plan::OwnNode => add(Cow::Borrowed(command), None, None),
                 Plan::Split(merge) => {
                     let places =
                         plan::split(command, merge, self.rules()).into_iter().map(|piece| {
-                            add(Cow::Owned(piece.command), Some(piece.slot));
+                            add(Cow::Owned(piece.command), Some(piece.slot), None);
                             piece.places
                         });
-                    shape = Shape::Split(merge, places.collect());
+                    let is_write = self.rules().spec(command).effect != Effect::Read;
+                    shape = Shape::Split { merge, places: places.collect(), is_write };
                 }
                 // These touch every key, so they wait for all that comes before them.
                 Plan::Everywhere(_) | Plan::Script | Plan::Scan => {
@@ -141,7 +155,7 @@ impl Trip<'_> {
             for (batch, reply) in batches.into_iter().zip(replies) {
                 match reply {
                     Ok(Some(answer)) => {
-                        down += self.sort_replies(batch, answer, &mut again, progress)
+                        down += self.sort_replies(batch, answer, &mut again, progress)?
                     }
                     Ok(None) => again.extend(batch.parts),
                     Err(error) => {
@@ -178,13 +192,13 @@ impl Trip<'_> {
         pending: &mut VecDeque<Part<'call>>,
         is_read: bool,
     ) -> RedisResult<Vec<Batch<'call>>> {
-        let (mut batches, mut order) = (Vec::<Batch>::new(), Order::default());
+        let (mut batches, mut round) = (Vec::<Batch>::new(), Round::default());
         while let Some(part) = pending.pop_front() {
             let node = match (part.slot, batches.first()) {
                 (None, Some(first)) if !part.course.avoids_replicas => first.node.clone(),
                 _ => self.node(part.slot, &part.course, is_read),
             };
-            if !is_read && !order.admits(&part, &node, self) {
+            if !is_read && !round.admits(&part.command, part.slot, &node, self.rules()) {
                 pending.push_front(part);
                 break;
             }
@@ -213,60 +227,31 @@ impl Trip<'_> {
         answer: Answer,
         again: &mut Vec<Part<'call>>,
         progress: &mut Progress,
-    ) -> usize {
-        let (mut replies, mut last, mut down) = (answer.into_replies().into_iter(), None, 0);
+    ) -> RedisResult<usize> {
+        let (mut replies, mut down) = (answer.into_replies().into_iter(), 0);
+        let (mut turned_away, mut last) = (TurnedAway::default(), None);
         for part in batch.parts {
-            let reply = replies.nth(part.course.asked.is_some().into()).unwrap_or(Value::Nil);
+            let mut reply = replies.nth(part.course.asked.is_some().into()).unwrap_or(Value::Nil);
             let number = part.number;
             if let Some(detour) = Detour::of(&reply, part.slot, &batch.node) {
                 let course = self.cluster.follow(&detour, &batch.node);
-                last = Some(course.clone());
-                down += usize::from(matches!(detour, Detour::Down));
+                let is_down = matches!(detour, Detour::Down);
+                down += usize::from(is_down);
+                last = Some((course.clone(), is_down, reply.clone()));
+                turned_away.add(&part.command, self.rules());
                 again.push(Part { course, ..part });
-            } else if let Some(course) =
-                last.as_ref().filter(|_| plan::awaits_writes(&part.command))
+            } else if let Some((course, is_down, refusal)) = &last
+                && turned_away.must_precede(&part.command, &reply, self.rules())?
             {
-                // The writes that it is meant for have yet to run.
+                // If those are given up, so is this.
+                (reply, down) = (refusal.clone(), down + usize::from(*is_down));
                 again.push(Part { course: course.clone(), ..part });
             } else {
                 progress.has_run = true;
+                part.cursor.map_or(Ok(()), |cursor| cursor.mark_reply(&mut reply, &batch.node))?;
             }
             progress.replies[number] = reply;
         }
-        down
-    }
-}
-
-/// What one round has so far, as far as it bears on the order of commands.
-#[derive(Default)]
-struct Order {
-    /// Where each slot's commands go.
-    nodes: FxHashMap<u16, usize>,
-    /// For each key of a command that has several: all its keys, and whether it writes. As hashes.
-    shared_keys: FxHashMap<u64, (u64, bool)>,
-}
-
-impl Order {
-    /// During a migration, a command with several keys can be turned away while a later one, with
-    /// only some of them, is served.
-    fn admits(&mut self, part: &Part<'_>, node: &Arc<Node>, trip: &Trip<'_>) -> bool {
-        let Some(slot) = part.slot else { return true };
-        let node = Arc::as_ptr(node).addr();
-        if *self.nodes.entry(slot).or_insert(node) != node {
-            return false;
-        }
-        let spec = trip.rules().spec(&part.command);
-        if self.shared_keys.is_empty() && spec.has_one_key() {
-            return true;
-        }
-        let keys = plan::keys(&part.command, &spec);
-        let (all, writes) = (FxBuildHasher.hash_one(&keys), spec.effect != Effect::Read);
-        keys.iter().map(|key| FxBuildHasher.hash_one(key)).all(|key| {
-            let earlier = self.shared_keys.get(&key).copied();
-            if keys.len() > 1 {
-                self.shared_keys.insert(key, (all, writes || earlier.is_some_and(|it| it.1)));
-            }
-            earlier.is_none_or(|(others, wrote)| others == all || !(writes || wrote))
-        })
+        Ok(down)
     }
 }

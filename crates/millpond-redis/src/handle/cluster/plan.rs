@@ -7,11 +7,13 @@ use redis::{Cmd, RedisError, RedisResult, Value};
 
 use crate::analysis::keys::Mention;
 use crate::analysis::{self, Call, Effect, Rules, Spec, words};
-use crate::error::refused;
+use crate::error::{in_doubt, refused};
 use crate::topology::slot_of;
 
 pub(super) enum Plan {
     Slot(u16),
+    /// A page of one key's members, with a cursor.
+    Page(u16),
     /// It has no keys, or none that can be located. A redirect then shows the way.
     Anywhere,
     /// Its keys are in several slots, and it means the same in parts.
@@ -51,7 +53,8 @@ pub(super) fn plan(command: &Cmd, rules: &Rules) -> RedisResult<Plan> {
     let spec = rules.spec(command);
     let second_word = || words(command).nth(1);
     if spec.has_one_key() {
-        return Ok(second_word().map_or(Plan::Anywhere, |key| Plan::Slot(key_slot(key, rules))));
+        let plan = if spec.has_cursor() { Plan::Page } else { Plan::Slot };
+        return Ok(second_word().map_or(Plan::Anywhere, |key| plan(key_slot(key, rules))));
     }
     let keys = keys(command, &spec);
     let mut slots = keys.iter().map(|key| key_slot(key, rules));
@@ -94,8 +97,8 @@ pub(super) fn common_slot(call: Call<'_>, rules: &Rules, what: &str) -> RedisRes
             // Any node will do for it.
             _ if Spec::of(command).name == "PUBLISH" => {}
             Plan::Anywhere | Plan::Script => {}
-            Plan::Slot(slot) if *common.get_or_insert(slot) == slot => {}
-            Plan::Slot(_) | Plan::Split(_) => return Err(across_slots(what)),
+            Plan::Slot(slot) | Plan::Page(slot) if *common.get_or_insert(slot) == slot => {}
+            Plan::Slot(_) | Plan::Page(_) | Plan::Split(_) => return Err(across_slots(what)),
             _ => {
                 let reason =
                     format!("is not bound to a slot, so {what} cannot have it on a cluster");
@@ -149,14 +152,28 @@ pub(super) fn split(command: &Cmd, merge: Merge, rules: &Rules) -> Vec<Piece> {
 }
 
 impl Merge {
-    /// `places` has a list for each reply, if the keys' order matters. Any error stands for all.
-    pub(super) fn apply(self, mut replies: Vec<Value>, places: &[Vec<usize>]) -> Value {
-        if let Some(at) = replies.iter().position(|reply| matches!(reply, Value::ServerError(_))) {
-            return replies.swap_remove(at);
+    /// `places` has a list for each reply, if the keys' order matters. Any error stands for all,
+    /// unless that would hide a part of a write that has run.
+    pub(super) fn apply(
+        self,
+        mut replies: Vec<Value>,
+        places: &[Vec<usize>],
+        is_write: bool,
+    ) -> RedisResult<Value> {
+        let is_error = |reply: &Value| matches!(reply, Value::ServerError(_));
+        if let Some(at) = replies.iter().position(is_error) {
+            return match replies.swap_remove(at) {
+                Value::ServerError(error) if is_write && !replies.iter().all(is_error) => {
+                    let problem =
+                        format!("only some nodes refused it: {}", RedisError::from(error));
+                    Err(in_doubt(std::io::ErrorKind::Other, problem))
+                }
+                error => Ok(error),
+            };
         }
         let items = |reply: Value| reply.into_sequence().unwrap_or_default();
         let number = |reply: &Value| crate::value::number::<i64>(reply).unwrap_or(0);
-        match self {
+        Ok(match self {
             Self::Same => replies.pop().unwrap_or(Value::Nil),
             Self::Sum => Value::Int(replies.iter().map(number).sum()),
             Self::Join => Value::Array(replies.into_iter().flat_map(items).collect()),
@@ -183,6 +200,6 @@ impl Merge {
                 }
                 Value::Array(values)
             }
-        }
+        })
     }
 }

@@ -102,11 +102,7 @@ impl Refresher {
 
     /// In a random order, with those in trouble last.
     fn known_nodes(&self, cluster: &Cluster) -> Vec<Address> {
-        let stretches = self.layout.stretches.iter();
-        let mut known: Vec<_> =
-            stretches.flat_map(|it| it.replicas.iter().chain([&it.primary])).collect();
-        known.sort();
-        known.dedup();
+        let mut known: Vec<_> = self.layout.members.addresses.iter().collect();
         fastrand::shuffle(&mut known);
         let members = &cluster.map().members;
         known.sort_by_key(|address| {
@@ -116,26 +112,43 @@ impl Refresher {
     }
 }
 
+/// What a node's pools have done so far, and whether callers are waiting for it to answer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Activity {
+    acquires: u64,
+    failed_creates: u64,
+    is_awaited: bool,
+}
+
+impl Activity {
+    fn of(node: &Node) -> Self {
+        node.with_guests().map(|it| it.pool().stats()).fold(Self::default(), |sum, stats| Self {
+            acquires: sum.acquires + stats.acquires,
+            failed_creates: sum.failed_creates + stats.failed_creates,
+            is_awaited: sum.is_awaited
+                || (stats.waiting > 0 && stats.creating + stats.checking > 0),
+        })
+    }
+}
+
 /// Returns whether any has been failing or silent since the last look.
 fn look_at_nodes(cluster: &Cluster) -> bool {
     let nodes: Vec<_> = cluster.map().members.values().map(|it| it.node.clone()).collect();
     let mut has_trouble = false;
     for node in nodes {
-        let stats = node.pool().stats();
+        let now = Activity::of(&node);
         let mut map = cluster.map_mut();
         let Some(member) = map.members.get_mut(node.address()) else { continue };
-        let before = std::mem::replace(&mut member.stats, stats.clone());
-        let has_failed = stats.failed_creates > before.failed_creates;
-        let is_only_replica = !map.is_primary(&node);
+        let before = std::mem::replace(&mut member.activity, now);
+        let has_failed = now.failed_creates > before.failed_creates;
+        let is_primary = map.is_primary(&node);
         drop(map);
-        let is_stuck = stats.waiting > 0
-            && stats.creating + stats.checking > 0
-            && stats.acquires == before.acquires;
+        let is_stuck = now.is_awaited && now.acquires == before.acquires;
         if node.config().is_troubled.swap(false, Relaxed) || has_failed || is_stuck {
             has_trouble = true;
             avoid(&node);
-            if is_only_replica {
-                node.send_back();
+            if !is_primary {
+                node.with_guests().for_each(Node::send_back);
             }
         }
     }
@@ -170,7 +183,8 @@ fn close_unused_nodes(cluster: &Cluster) {
         members.filter(|(node, _)| !map.is_primary(node) && !map.is_replica(node)).collect()
     };
     for (node, named_at) in unused {
-        let is_spent = named_at.elapsed() >= LINGER && node.pool().stats().leased == 0;
+        let is_spent = named_at.elapsed() >= LINGER
+            && node.with_guests().all(|it| it.pool().stats().leased == 0);
         let has_failed = node.is_avoided.load(Relaxed) && named_at.elapsed() >= TICK;
         if !is_spent && !has_failed {
             continue;
@@ -180,7 +194,7 @@ fn close_unused_nodes(cluster: &Cluster) {
         if map.members.get(node.address()).is_some_and(|member| member.named_at == named_at) {
             map.members.remove(node.address());
             drop(map);
-            node.pool().close().now_or_never();
+            node.with_guests().for_each(|it| _ = it.pool().close().now_or_never());
         }
     }
 }

@@ -116,7 +116,13 @@ impl Trip<'_> {
             return Box::pin(async { own.link.lock().await.serve(request).await.map(Some) }).await;
         }
         own.traces.has_written_elsewhere.fetch_or(request.has_written, Relaxed);
-        node.send(request).await
+        self.way_to(node).send(request).await
+    }
+
+    /// The pool through which this trip reaches a node that its lease is not on.
+    pub(super) fn way_to<'node>(&self, node: &'node Arc<Node>) -> &'node Arc<Node> {
+        let holds_a_node = self.own.as_ref().is_some_and(|own| own.node.is_some());
+        if holds_a_node { node.guests(self.cluster.root.pool()) } else { node }
     }
 
     /// Sends one command to one node, whatever its keys.

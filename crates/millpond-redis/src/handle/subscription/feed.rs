@@ -1,7 +1,7 @@
 //! The connections behind a subscription. Each is a task, which hands its topics to a new one
 //! when it fails.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
@@ -16,9 +16,11 @@ use redis::{Msg, PushInfo, PushKind, RedisError, RedisResult, Value, cmd};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Event;
+use super::topics::{Kind, Serial, Topic, Topics};
 use crate::error::{before_sending, not_sent, refused};
 use crate::handle::RedisPool;
 use crate::handle::node::Node;
+use crate::topology::Site;
 use crate::value;
 use crate::wire::Wire;
 
@@ -27,21 +29,13 @@ const TICK: Duration = Duration::from_millis(250);
 const PING_AFTER: Duration = Duration::from_millis(1500);
 const SILENCE: Duration = Duration::from_secs(4);
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+/// How long a turn to dial is waited for. After that, a cluster's map may name another node.
+const TURN_LIMIT: Duration = Duration::from_secs(1);
 /// The longest pause before connecting again. Each is random, which keeps subscribers apart.
 const RETRY_PAUSE: Duration = Duration::from_millis(600);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
-    Channel,
-    Pattern,
-    Shard,
-}
-
-type Topic = (Kind, Vec<u8>);
-
 enum Order {
-    /// With no caller, it restores a topic that was lost.
-    Join(Topic, Option<oneshot::Sender<RedisResult<()>>>),
+    Join(Topic, Serial),
     Leave(Topic),
     Ping,
 }
@@ -57,7 +51,7 @@ pub(super) struct Feeds {
 
 #[derive(Default)]
 struct State {
-    wanted: HashSet<Topic>,
+    topics: Topics,
     feeds: Vec<(Arc<Node>, mpsc::UnboundedSender<Order>)>,
 }
 
@@ -73,11 +67,9 @@ impl Feeds {
 
     pub(super) fn join(self: &Arc<Self>, topic: Topic) -> oneshot::Receiver<RedisResult<()>> {
         let (caller, confirmation) = oneshot::channel();
-        let is_new = self.state().wanted.insert(topic.clone());
-        if is_new {
-            self.place(Order::Join(topic, Some(caller)))
-        } else {
-            _ = caller.send(Ok(()))
+        let new = self.state().topics.add(&topic, caller);
+        if let Some(serial) = new {
+            self.place(Order::Join(topic, serial));
         }
         confirmation
     }
@@ -85,7 +77,7 @@ impl Feeds {
     pub(super) fn leave(&self, kind: Kind, names: Vec<Vec<u8>>) {
         let state = &mut *self.state();
         for topic in names.into_iter().map(|name| (kind, name)) {
-            if state.wanted.remove(&topic) {
+            if state.topics.remove(&topic) {
                 state.feeds.iter().for_each(|(_, feed)| _ = feed.send(Order::Leave(topic.clone())));
             }
         }
@@ -103,13 +95,15 @@ impl Feeds {
         if let Some((_, feed)) = state.feeds.iter().find(|(other, _)| Arc::ptr_eq(other, &node)) {
             return drop(feed.send(order));
         }
+        let is_redial =
+            matches!(&order, Order::Join(topic, _) if state.topics.was_confirmed(topic));
         let (sender, orders) = mpsc::unbounded_channel();
         _ = sender.send(order);
         state.feeds.push((node.clone(), sender));
-        let (active, sent, put_off, restoring) = Default::default();
-        let feed = Feed { feeds: self.clone(), node, orders, active, sent, put_off, restoring };
+        let (active, sent, put_off, has_restored) = Default::default();
+        let feed = Feed { feeds: self.clone(), node, orders, active, sent, put_off, has_restored };
         // There it outlives the runtime of whoever subscribed.
-        millpond::spawn_in_background(feed.run());
+        millpond::spawn_in_background(feed.run(is_redial));
     }
 
     async fn emit(&self, event: Event) {
@@ -125,13 +119,13 @@ struct Feed {
     feeds: Arc<Feeds>,
     node: Arc<Node>,
     orders: mpsc::UnboundedReceiver<Order>,
-    active: HashSet<Topic>,
+    active: HashMap<Topic, Serial>,
     /// Orders that await their replies, oldest first.
     sent: VecDeque<Order>,
     /// Orders to place again at the next tick.
     put_off: Vec<Order>,
     /// Whether a lost topic is back, and the subscriber has yet to hear so.
-    restoring: bool,
+    has_restored: bool,
 }
 
 enum Input {
@@ -141,27 +135,45 @@ enum Input {
 }
 
 impl Feed {
-    async fn run(mut self) {
-        let events = self.feeds.events.clone();
+    async fn run(mut self, is_redial: bool) {
+        let (events, node) = (self.feeds.events.clone(), self.node.clone());
         let work = async {
-            let Err(error) = self.serve().await;
+            // A dial that fails keeps its turn through the pause, which bounds the rate of all.
+            let turn = match is_redial {
+                true => Timer::new().timeout(TURN_LIMIT, node.redials.acquire()).await,
+                false => None,
+            };
+            if is_redial && turn.is_none() {
+                let problem = "other subscriptions are waiting for the server to come back";
+                return self.hand_over(not_sent(io::ErrorKind::TimedOut, problem)).await;
+            }
+            let error = match self.connect().await {
+                Ok((wire, site)) => {
+                    drop(turn);
+                    let Err(error) = self.serve(wire, site).await;
+                    error
+                }
+                Err(error) => error,
+            };
             self.hand_over(before_sending(error)).await;
         };
         select(pin!(work), pin!(events.closed())).await;
     }
 
-    async fn serve(&mut self) -> RedisResult<Infallible> {
-        let (node, mut timer) = (self.node.clone(), Timer::new());
-        let silent = || not_sent(io::ErrorKind::TimedOut, "the server is silent");
+    async fn connect(&self) -> RedisResult<(Wire, Site)> {
         let open = async {
-            let resource = node.pool().resource();
+            let resource = self.node.pool().resource();
             let (mut wire, site) = resource.topology.connect(&resource.config).await?;
             if resource.config.login.protocol().supports_resp3() {
                 wire.ask([cmd("HELLO").arg(2).take()]).await?;
             }
             RedisResult::Ok((wire, site))
         };
-        let (mut wire, site) = timer.timeout(CONNECT_LIMIT, open).await.ok_or_else(silent)??;
+        Timer::new().timeout(CONNECT_LIMIT, open).await.ok_or_else(silent)?
+    }
+
+    async fn serve(&mut self, mut wire: Wire, site: Site) -> RedisResult<Infallible> {
+        let (node, mut timer) = (self.node.clone(), Timer::new());
         let is_seed = node.pool().resource().topology.layout().is_some();
         let (mut next_tick, mut quiet, mut progress) = (Instant::now(), Duration::ZERO, 0);
         loop {
@@ -178,8 +190,12 @@ impl Feed {
                 // The user's own address has turned out to be a cluster's, and may later leave it.
                 Input::Order(order @ Order::Join(..)) if is_seed => self.feeds.place(order),
                 Input::Order(order) => self.send(order, &mut wire),
-
-                Input::Frame(frame) => self.receive(frame?).await,
+                Input::Frame(frame) => {
+                    self.receive(frame?).await;
+                    if self.sent.is_empty() && std::mem::take(&mut self.has_restored) {
+                        self.feeds.emit(Event::Resumed).await;
+                    }
+                }
                 Input::Tick if node.pool().is_closed() || (is_seed && self.orders.is_empty()) => {
                     return Err(not_sent(io::ErrorKind::ConnectionAborted, "its pool is closed"));
                 }
@@ -207,12 +223,13 @@ impl Feed {
             cmd(&format!("{}{verb}", ["", "P", "S"][*kind as usize])).arg(&name[..]).take()
         };
         let command = match &order {
-            Order::Join(topic, _) if !self.feeds.state().wanted.contains(topic) => return,
+            Order::Join(topic, serial) if !self.feeds.state().topics.wants(topic, *serial) => {
+                return;
+            }
             Order::Join((_, name), _)
                 if name.starts_with(b"__key") && self.feeds.pool.cluster().is_some() =>
             {
                 let reason = "come from each node for its own keys; subscribe through each of `RedisPool::nodes`";
-
                 return self.fail(order, &refused("a cluster's keyspace notifications", reason));
             }
             Order::Join(topic, _) => command("SUBSCRIBE", topic),
@@ -251,27 +268,20 @@ impl Feed {
             None => false,
         };
         match if is_expected { self.sent.pop_front() } else { None } {
-            Some(Order::Join(topic, caller)) => {
-                self.active.insert(topic);
-                match caller {
-                    Some(caller) => _ = caller.send(Ok(())),
-                    None => self.restoring = true,
-                }
+            Some(Order::Join(topic, serial)) => {
+                self.has_restored |= self.feeds.state().topics.confirm(&topic, serial);
+                self.active.insert(topic, serial);
             }
             Some(Order::Leave(topic)) => _ = self.active.remove(&topic),
             // A cluster's node sends this unasked when the channel's slot has moved.
             None if verb == "sunsubscribe" => {
-                if let Some(topic) = self.active.take(&(Kind::Shard, name)) {
-                    self.put_off.push(Order::Join(topic, None));
+                if let Some((topic, serial)) = self.active.remove_entry(&(Kind::Shard, name)) {
+                    self.put_off.push(Order::Join(topic, serial));
                     let moved = not_sent(io::ErrorKind::Other, "a sharded channel has moved");
                     self.feeds.emit(Event::Interrupted(moved)).await;
                 }
             }
             _ => {}
-        }
-        if self.restoring && self.sent.is_empty() {
-            self.restoring = false;
-            self.feeds.emit(Event::Resumed).await;
         }
     }
 
@@ -286,15 +296,12 @@ impl Feed {
         }
     }
 
-    /// Tells a caller who is waiting. A topic that nobody waits for is tried again.
+    /// A new topic's caller gets the error. One that is being restored is tried again.
     fn fail(&mut self, order: Order, error: &RedisError) {
-        let Order::Join(topic, caller) = order else { return };
-        match caller.filter(|caller| !caller.is_closed()) {
-            Some(caller) => {
-                self.feeds.state().wanted.remove(&topic);
-                _ = caller.send(Err(error.clone()));
-            }
-            None => self.put_off.push(Order::Join(topic, None)),
+        if let Order::Join(topic, serial) = &order
+            && self.feeds.state().topics.fail(topic, *serial, error)
+        {
+            self.put_off.push(order);
         }
     }
 
@@ -317,7 +324,11 @@ impl Feed {
         }
         let pause = RETRY_PAUSE.mul_f64(0.2 + 0.8 * fastrand::f64());
         Timer::new().timeout(pause, std::future::pending::<()>()).await;
-        let lost = self.active.drain().map(|topic| Order::Join(topic, None));
+        let lost = self.active.drain().map(|(topic, serial)| Order::Join(topic, serial));
         lost.chain(self.put_off.drain(..)).for_each(|order| self.feeds.place(order));
     }
+}
+
+fn silent() -> RedisError {
+    not_sent(io::ErrorKind::TimedOut, "the server is silent")
 }

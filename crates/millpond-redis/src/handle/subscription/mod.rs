@@ -1,6 +1,7 @@
 //! Subscriptions that outlive their connections.
 
 mod feed;
+mod topics;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -16,7 +17,8 @@ use tokio::sync::mpsc;
 
 use super::RedisPool;
 use crate::error::executor_ended;
-use feed::{Feeds, Kind};
+use feed::Feeds;
+use topics::Kind;
 
 /// Events that wait for the subscriber. Beyond these, the server keeps them, up to its own limit.
 const BUFFER: usize = 256;
@@ -30,7 +32,7 @@ pub enum Event {
     /// A connection is lost, and messages are being missed. It is made again by itself.
     Interrupted(RedisError),
     /// It is subscribed again, and messages may have been missed. Whatever was derived from them
-    /// can now be loaded afresh with no gap.
+    /// can now be loaded afresh. On a cluster, each node's channels come back with one of these.
     Resumed,
 }
 
