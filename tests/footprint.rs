@@ -25,7 +25,7 @@ fn lending_allocates_nothing() {
     let pool = warm_pool(3);
     let take_three = || drop([(); 3].map(|()| pool.acquire_blocking().unwrap()));
     take_three();
-    // Long enough to span several surveys, after which the first caller has to set the timer.
+    // Long enough to span several inspections, after which the first caller has to set the timer.
     let started = std::time::Instant::now();
     let allocations = allocation_counter::measure(|| {
         while started.elapsed() < ms(600) {

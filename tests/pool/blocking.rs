@@ -79,3 +79,92 @@ fn blocking_work_stalls_no_executor_and_keeps_its_lease_when_cancelled() {
     });
     assert_eq!(fake.closes(), []);
 }
+
+/// A synchronous client in one method. It answers `quick_calls` times, and then its server hangs.
+struct Synchronous {
+    method: Call,
+    quick_calls: AtomicUsize,
+    gate: Arc<Gate>,
+}
+
+impl Synchronous {
+    fn call(&self, method: Call) {
+        if method == self.method {
+            match self.quick_calls.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) {
+                Ok(_) => std::thread::sleep(Duration::from_micros(200)),
+                Err(_) => _ = self.gate.pass(),
+            }
+        }
+    }
+}
+
+impl millpond::Resource for Synchronous {
+    type Item = ();
+    type Error = FakeError;
+
+    async fn create(&self) -> Result<(), FakeError> {
+        Ok(())
+    }
+
+    async fn ping(&self, (): &mut ()) -> Result<(), FakeError> {
+        self.call(Call::Ping);
+        Ok(())
+    }
+
+    async fn reset(&self, (): &mut ()) -> Result<Condition, FakeError> {
+        self.call(Call::Reset);
+        Ok(if self.method == Call::Close { Condition::Dirty } else { Condition::Clean })
+    }
+
+    async fn close(&self, (): (), _: CloseReason) {
+        self.call(Call::Close);
+    }
+
+    fn resets_after_every_lease(&self) -> bool {
+        true
+    }
+}
+
+#[test]
+fn pings_resets_and_closes_that_block_hold_up_no_runtime() {
+    for method in [Call::Ping, Call::Reset, Call::Close] {
+        for quick_calls in [0, 20] {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
+            let gate = Arc::<Gate>::default();
+            let _shut = gate.shut.write();
+            let client =
+                Synchronous { method, quick_calls: quick_calls.into(), gate: gate.clone() };
+            let stuck = Pool::builder(client).max_size(4).ping_window(Duration::ZERO);
+            let stuck = stuck.build().unwrap();
+            runtime.block_on(async {
+                eventually!({
+                    drop(stuck.acquire_within(ms(100)).await);
+                    gate.reached.load(SeqCst) >= 2
+                });
+                let (other, _) = pool(|pool| pool);
+                let bystander = tokio::spawn(async move { fill(&other, 2).await });
+                assert!(within(PATIENCE, bystander).await.is_some(), "{method:?}");
+            });
+        }
+    }
+}
+
+/// No single one is long enough to look stuck.
+#[test]
+fn many_creates_that_block_briefly_do_not_form_a_queue() {
+    let (running, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let counts = (running, peak.clone());
+    let slow = millpond::from_fn(move || {
+        let (running, peak) = counts.clone();
+        async move {
+            peak.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
+            std::thread::sleep(ms(5));
+            running.fetch_sub(1, SeqCst);
+            Ok::<_, FakeError>(())
+        }
+    });
+    let pool = Pool::builder(slow).max_size(64).max_concurrent_creates(64).build().unwrap();
+    smol::block_on(fill(&pool, 64));
+    assert!(peak.load(SeqCst) > 1);
+}

@@ -139,13 +139,25 @@ fn runtime_that_ends_during_a_ping_costs_no_item_that_was_made_elsewhere() {
     let (pool, fake) = pool(|pool| pool.ping_window(Duration::ZERO).ping_timeout(PATIENCE));
     smol::block_on(fill(&pool, 10));
     fake.always(Call::Ping, Act::Take(ms(20)));
-    for _ in 0..10 {
+    // The first ping shows that pings do not block, so that the others run on the callers' runtime.
+    for _ in 0..11 {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         runtime.block_on(async { drop(queued(pool.acquire())) });
         drop(runtime);
         smol::block_on(async { eventually!(pool.stats().idle == 10) });
     }
     assert_eq!(fake.closes(), []);
+}
+
+/// On loopback, a connect may be over by the time that it is first asked about.
+#[test]
+fn item_that_happened_to_be_made_at_once_is_not_lent_outside_its_runtime() {
+    let (pool, fake) = pool(|pool| pool.ping_window(Duration::MAX));
+    fake.once(Call::Create, Act::Take(ms(50)));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _made_slowly = runtime.block_on(pool.acquire()).unwrap();
+    assert_eq!(runtime.block_on(pool.acquire()).unwrap().id, 1);
+    assert_eq!(pool.acquire_blocking().unwrap().id, 2);
 }
 
 #[test]

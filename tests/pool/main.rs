@@ -1,6 +1,7 @@
 //! The pool's promises through its public API, on the scripted resource.
 
 mod blocking;
+mod branches;
 mod cancelling;
 mod cleaning;
 mod closing;

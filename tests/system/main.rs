@@ -3,4 +3,5 @@
 mod examples;
 mod overload;
 mod runtimes;
+mod urls;
 mod wrapping;

@@ -143,6 +143,15 @@ impl Wake for Traffic {
 ///
 /// A stop that is on its way is waited for, or it could hit the connection's next statement. It
 /// is repeated while the call goes on, since one that arrives before its statement is lost.
+///
+/// ```
+/// # futures::executor::block_on(async {
+/// let (kill, mut killed) = futures::channel::mpsc::unbounded();
+/// let call = futures::StreamExt::next(&mut killed);
+/// let stop = async || kill.unbounded_send("interrupted");
+/// assert_eq!(millpond_driver::stop_after_grace(call, stop).await, (Some("interrupted"), true));
+/// # });
+/// ```
 pub async fn stop_after_grace<T, Stopping: Future>(
     call: impl Future<Output = T>,
     stop: impl Fn() -> Stopping,

@@ -5,14 +5,30 @@ use std::time::Duration;
 use millpond::{Pool, Resource, Timer};
 use tracing::Span;
 
-/// Makes a pool with the default settings, and checks that it can connect.
+use crate::UrlError;
+
+/// Makes a pool with the settings that the resource has from its URL. The future checks that the
+/// pool can connect.
+///
+/// ```
+/// # futures::executor::block_on(async {
+/// # let resource = millpond::from_fn(|| async { Ok::<_, std::io::Error>("a connection") });
+/// let pool = millpond_driver::connect(resource)?.await?;
+/// assert_eq!(pool.stats().idle, 1);
+/// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
+/// # Errors
+/// At once, if those settings cannot work.
 ///
 /// # Cancel safety
 /// Dropping the future closes the pool.
-pub async fn connect<R: Resource>(resource: R) -> Result<Pool<R>, millpond::Error> {
-    let pool = Pool::builder(resource).build().expect("the defaults are valid");
-    pool.warm_up().await?;
-    Ok(pool)
+pub fn connect<R: Resource>(
+    resource: R,
+) -> Result<impl Future<Output = Result<Pool<R>, millpond::Error>>, UrlError> {
+    let pool = Pool::builder(resource).build();
+    let pool = pool.map_err(|error| UrlError::new(format!("the pool's {error}")))?;
+    Ok(async move { pool.warm_up().await.map(|()| pool) })
 }
 
 /// The span of one statement or command, with OpenTelemetry's names. `describe` gives its

@@ -48,6 +48,29 @@ pub trait Inspector: Send + Sync + 'static {
 type Asked<I> = (<I as Inspector>::Question, oneshot::Sender<Sighting>);
 
 /// The way to one host's extra connection. It takes no slot of the pool.
+///
+/// ```
+/// use millpond_driver::{Inspector, Monitor, Sighting};
+///
+/// struct Sessions;
+///
+/// impl Inspector for Sessions {
+///     type Connection = Vec<u32>; // Stands for a server on which these sessions are at work.
+///     type Question = u32;
+///
+///     async fn connect(&self) -> Result<Vec<u32>, Sighting> {
+///         Ok(vec![7])
+///     }
+///
+///     async fn answer(&self, at_work: &mut Vec<u32>, ids: &[u32]) -> Option<Vec<Sighting>> {
+///         let look = |id| if at_work.contains(id) { Sighting::Running } else { Sighting::Gone };
+///         Some(ids.iter().map(look).collect())
+///     }
+/// }
+///
+/// let monitor = Monitor::new(Sessions.into());
+/// assert_eq!(futures::executor::block_on(monitor.ask(7)), Sighting::Running);
+/// ```
 pub struct Monitor<I: Inspector> {
     inspector: Arc<I>,
     /// Its other end closes when the task that has it is about to end.
@@ -111,7 +134,7 @@ async fn serve<I: Inspector>(inspector: Arc<I>, questions: mpsc::UnboundedReceiv
             continue;
         };
         let Some(round) = round else { return };
-        let (asked, replies): (Vec<_>, Vec<_>) = round.into_iter().unzip();
+        let (asked, mut replies): (Vec<_>, Vec<_>) = round.into_iter().unzip();
         let opened = match connection.take() {
             Some(open) => Ok(open),
             None => (timer.timeout(CONNECT_LIMIT, inspector.connect()).await)
@@ -124,7 +147,13 @@ async fn serve<I: Inspector>(inspector: Arc<I>, questions: mpsc::UnboundedReceiv
                 connection = (matches!(answers, Some(Some(_))) && !is_misplaced).then_some(open);
                 answers.flatten().unwrap_or_else(|| vec![Sighting::Unreachable; asked.len()])
             }
-            Err(sighting) => vec![sighting; asked.len()],
+            Err(sighting) => {
+                // Those who asked meanwhile must not each wait for a login of their own to fail.
+                while let Some(Some(later)) = rounds.next().now_or_never() {
+                    replies.extend(later.into_iter().map(|(_, reply)| reply));
+                }
+                vec![sighting; replies.len()]
+            }
         };
         replies.into_iter().zip(answers).for_each(|(reply, answer)| _ = reply.send(answer));
         if connection.is_none() {
@@ -136,5 +165,51 @@ async fn serve<I: Inspector>(inspector: Arc<I>, questions: mpsc::UnboundedReceiv
 impl<I: Inspector> std::fmt::Debug for Monitor<I> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use futures::executor::block_on;
+    use futures::future::join_all;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Server {
+        is_down: bool,
+        /// Held until all questions have been put.
+        door: futures::lock::Mutex<()>,
+        logins: AtomicUsize,
+    }
+
+    impl Inspector for Server {
+        type Connection = ();
+        type Question = Sighting;
+
+        async fn connect(&self) -> Result<(), Sighting> {
+            self.logins.fetch_add(1, SeqCst);
+            drop(self.door.lock().await);
+            if self.is_down { Err(Sighting::Unreachable) } else { Ok(()) }
+        }
+
+        async fn answer(&self, (): &mut (), questions: &[Sighting]) -> Option<Vec<Sighting>> {
+            Some(questions.to_vec())
+        }
+    }
+
+    #[test]
+    fn thousand_questions_cost_one_login_whether_or_not_it_works() {
+        for is_down in [false, true] {
+            let server = Arc::new(Server { is_down, ..Server::default() });
+            let (monitor, shut) = (Monitor::new(server.clone()), block_on(server.door.lock()));
+            let questions = [Sighting::Running, Sighting::Idle].repeat(500);
+            let answers = join_all(questions.iter().map(|&question| monitor.ask(question)));
+            drop(shut);
+            let expected = if is_down { vec![Sighting::Unreachable; 1000] } else { questions };
+            assert_eq!((block_on(answers), server.logins.load(SeqCst)), (expected, 1));
+        }
     }
 }

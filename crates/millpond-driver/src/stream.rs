@@ -143,12 +143,12 @@ impl Stream {
 }
 
 /// Connects to the first of a name's addresses that answers. Each has a short head start, and
-/// then the next is tried beside it. If all fail, the error is the first that `says_more`, or else the
-/// last.
+/// then the next is tried beside it. If all fail, the error is the first that `is_informative`, or
+/// else the last.
 pub async fn race<T, E: From<io::Error>, Connecting: Future<Output = Result<T, E>>>(
     addresses: impl IntoIterator<Item = SocketAddr>,
     connect: impl Fn(SocketAddr) -> Connecting,
-    says_more: impl Fn(&E) -> bool,
+    is_informative: impl Fn(&E) -> bool,
 ) -> Result<T, E> {
     let (mut timer, mut attempts, mut failure) = (Timer::new(), FuturesUnordered::new(), None);
     let mut addresses = addresses.into_iter();
@@ -157,7 +157,7 @@ pub async fn race<T, E: From<io::Error>, Connecting: Future<Output = Result<T, E
         attempts.extend(next.map(&connect));
         match timer.timeout(next.map_or(Duration::MAX, |_| HEAD_START), attempts.next()).await {
             Some(Some(Ok(connection))) => return Ok(connection),
-            Some(Some(Err(_))) if failure.as_ref().is_some_and(&says_more) => {}
+            Some(Some(Err(_))) if failure.as_ref().is_some_and(&is_informative) => {}
             Some(Some(Err(error))) => failure = Some(error),
             Some(None) => {
                 let none = || io::Error::new(io::ErrorKind::NotFound, "the name has no address");

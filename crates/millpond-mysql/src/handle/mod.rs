@@ -40,7 +40,7 @@ impl MySqlPool {
     /// # Cancel safety
     /// Dropping the future closes the pool.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
-        Ok(Self(millpond_driver::connect(MySql::from_url(url)?).await?))
+        Ok(Self(millpond_driver::connect(MySql::from_url(url)?)?.await?))
     }
 
     /// Gets a connection of your own, as [`Pool::acquire`] does.

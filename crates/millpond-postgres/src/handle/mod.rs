@@ -44,7 +44,7 @@ impl PostgresPool {
     /// # Cancel safety
     /// Dropping the future closes the pool.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
-        Ok(millpond_driver::connect(Postgres::from_url(url)?).await?.into())
+        Ok(millpond_driver::connect(Postgres::from_url(url)?)?.await?.into())
     }
 
     /// A handle on the same pool, whose every statement, transaction and lease has this [`Tenant`].

@@ -55,7 +55,8 @@ impl RedisPool {
     /// # Cancel safety
     /// Dropping the future closes the pool.
     pub async fn connect(url: impl AsRef<str>) -> RedisResult<Self> {
-        millpond_driver::connect(Redis::from_url(url)?).await.map(Self::from).map_err(no_connection)
+        let connecting = millpond_driver::connect(Redis::from_url(url)?);
+        connecting.map_err(crate::error::bad_settings)?.await.map(Self::from).map_err(no_connection)
     }
 
     /// Gets a connection of your own, as [`Pool::acquire`] does. [`Connection`](crate::Connection)

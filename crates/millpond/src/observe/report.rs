@@ -10,6 +10,16 @@ use crate::time::rounded;
 /// Every slot, the queue and the last backend error, from [`Pool::report`](crate::Pool::report).
 ///
 /// It prints as a table. With the `serde` feature it serializes, with times in seconds.
+///
+/// ```
+/// # let buffers = millpond::from_fn(|| async { Ok::<_, std::io::Error>(vec![0_u8; 64]) });
+/// let pool = millpond::Pool::builder(buffers).build()?;
+/// let _held = pool.acquire_blocking()?;
+/// let holders = pool.report().slots.into_iter().filter_map(|slot| slot.holder);
+/// let longest = holders.max_by_key(|holder| holder.held).unwrap();
+/// assert!(longest.name.starts_with(file!()));
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

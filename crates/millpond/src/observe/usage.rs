@@ -24,6 +24,17 @@ thread_local! {
 
 impl Usage {
     /// Inside a resource's `ping` or `reset`, the history of the item that it was called for.
+    ///
+    /// ```
+    /// use millpond::{Condition, Usage};
+    ///
+    /// /// What a `reset` may answer, to close each item after its thousandth lease.
+    /// fn condition_after_reset() -> Condition {
+    ///     let is_worn = Usage::current().is_some_and(|usage| usage.leases >= 1000);
+    ///     if is_worn { Condition::Dirty } else { Condition::Clean }
+    /// }
+    /// assert_eq!(condition_after_reset(), Condition::Clean);
+    /// ```
     pub fn current() -> Option<Self> {
         CURRENT.get()
     }

@@ -39,18 +39,31 @@ impl<R: Resource> Pool<R> {
     /// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     pub fn branch(&self, name: &str, resource: R) -> Self {
-        let max_size = || self.shared.update(|state| state.stats().max_size);
         let name = format!("{}/{name}", self.name());
-        let settings = Settings { name, max_size: max_size(), ..self.settings().clone() };
+        let settings = Settings { name, max_size: self.own_max_size(), ..self.settings().clone() };
         let branch = Self::start(Shared::start(resource, settings, self.shared.spawner.clone()));
         self.forget_drained_branches();
         self.branches().live.push(branch.shared.clone());
         // A `resize` or `close` that was under way may have missed it.
-        _ = branch.resize(max_size());
+        self.pass_size_to(&branch.shared);
         if self.is_closed() {
             branch.shared.update(State::handle_close);
         }
         branch
+    }
+
+    /// Gives a branch this pool's `max_size`, and does so again if a `resize` came in between.
+    pub(super) fn pass_size_to(&self, branch: &Arc<Shared<R>>) {
+        let mut passed = None;
+        while let Some(size) = Some(self.own_max_size()).filter(|&size| passed != Some(size)) {
+            // It cannot fail, since the two have the same limits.
+            _ = branch.update(|state| state.handle_resize(size));
+            passed = Some(size);
+        }
+    }
+
+    fn own_max_size(&self) -> usize {
+        self.shared.update(|state| state.stats().max_size)
     }
 
     pub(super) fn start(shared: Arc<Shared<R>>) -> Self {

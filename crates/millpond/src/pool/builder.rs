@@ -70,6 +70,13 @@ impl<R: Resource> Pool<R> {
 impl<R: Resource> Builder<R> {
     /// Takes these settings in place of the defaults and the resource's own. A setting that is
     /// also given by its own method keeps that value, whichever call comes first.
+    ///
+    /// ```
+    /// # let buffers = millpond::from_fn(|| async { Ok::<_, std::io::Error>(vec![0_u8; 64]) });
+    /// let pool = millpond::Pool::builder(buffers).max_size(4).settings(Default::default()).build()?;
+    /// assert_eq!(pool.settings().max_size, 4);
+    /// # Ok::<_, millpond::BuildError>(())
+    /// ```
     pub fn settings(mut self, settings: Settings) -> Self {
         self.base = settings;
         self
@@ -78,8 +85,8 @@ impl<R: Resource> Builder<R> {
     /// Runs the resource's async calls on an executor of your choice.
     ///
     /// `spawn` is called from any thread, so it must own a handle to its executor, unlike
-    /// `tokio::spawn`. It must not block. The executor must outlive the
-    /// pool, and be one that the resource works on: the MySQL and Redis drivers need tokio.
+    /// `tokio::spawn`. It must not block. The executor must outlive the pool, and be one that the
+    /// resource works on: millpond's drivers need tokio.
     ///
     /// ```
     /// # futures_lite::future::block_on(async {
@@ -98,6 +105,12 @@ impl<R: Resource> Builder<R> {
     }
 
     /// Makes the pool, which starts to fill to `min_size` in the background.
+    ///
+    /// ```
+    /// # let buffers = millpond::from_fn(|| async { Ok::<_, std::io::Error>(vec![0_u8; 64]) });
+    /// let error = millpond::Pool::builder(buffers).max_size(0).build().unwrap_err();
+    /// assert_eq!(error.setting(), "max_size");
+    /// ```
     ///
     /// # Errors
     /// Names a setting that cannot work.

@@ -67,7 +67,9 @@ impl<R: Resource> Pool<R> {
     /// # Errors
     /// If the size is zero, below `min_size` or above a million. Nothing changes then.
     pub fn resize(&self, max_size: usize) -> Result<(), BuildError> {
-        self.family().try_for_each(|pool| pool.update(|state| state.handle_resize(max_size)))
+        self.shared.update(|state| state.handle_resize(max_size))?;
+        self.family().skip(1).for_each(|branch| self.pass_size_to(&branch));
+        Ok(())
     }
 
     /// Retires every item that exists or is being made: idle ones now, the rest as they return.

@@ -1,6 +1,7 @@
 //! Running things: the resource's calls, the timers, and the threads and runtimes that they use.
 //! Nothing here knows of the pool's state.
 
+mod blocking_watch;
 mod jobs;
 #[cfg_attr(feature = "tokio", path = "with_tokio.rs")]
 #[cfg_attr(not(feature = "tokio"), path = "without_tokio.rs")]
@@ -10,6 +11,7 @@ mod timer;
 pub(crate) mod timer_thread;
 pub(crate) mod worker;
 
+pub(crate) use blocking_watch::BlockingWatches;
 pub(crate) use jobs::Backend;
 pub(crate) use runtime::{Origin, Runtimes};
 pub(crate) use task_kind::TaskKind;

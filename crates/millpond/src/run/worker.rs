@@ -15,11 +15,12 @@ use async_task::Runnable;
 use super::timer_thread;
 use crate::panics::contain;
 
-/// A poll that has lasted this long is taken to be blocking.
-const STUCK_AFTER: Duration = Duration::from_millis(20);
+/// The thread counts as stuck once a poll, or the wait for one, has lasted this long.
+pub(super) const STUCK_AFTER: Duration = Duration::from_millis(20);
 
 struct Worker {
-    ready: VecDeque<Runnable>,
+    /// Each with the time at which it was woken.
+    ready: VecDeque<(Instant, Runnable)>,
     polling_since: Option<Instant>,
     /// [`watch`] is running.
     is_watched: bool,
@@ -31,7 +32,8 @@ static HAS_WORK: Condvar = Condvar::new();
 
 impl Worker {
     fn is_stuck(&self) -> bool {
-        self.polling_since.is_some_and(|since| since.elapsed() >= STUCK_AFTER)
+        let waiting_since = self.ready.front().map(|&(since, _)| since);
+        self.polling_since.into_iter().chain(waiting_since).any(|it| it.elapsed() >= STUCK_AFTER)
     }
 }
 
@@ -65,7 +67,7 @@ fn schedule(task: Runnable) {
     }
     let is_behind_another = worker.polling_since.is_some() || !worker.ready.is_empty();
     let needs_watch = is_behind_another && !std::mem::replace(&mut worker.is_watched, true);
-    worker.ready.push_back(task);
+    worker.ready.push_back((Instant::now(), task));
     drop(worker);
     HAS_WORK.notify_one();
     if needs_watch {
@@ -82,7 +84,7 @@ fn work() {
         worker.polling_since = Some(Instant::now());
         let task = worker.ready.pop_front();
         drop(worker);
-        contain(|| task.map(Runnable::run));
+        contain(|| task.map(|(_, task)| task.run()));
     }
 }
 
@@ -95,7 +97,7 @@ async fn watch() {
             worker.is_watched = false;
             let stranded = std::mem::take(&mut worker.ready);
             drop(worker);
-            return stranded.into_iter().for_each(poll_on_temporary_thread);
+            return stranded.into_iter().for_each(|(_, task)| poll_on_temporary_thread(task));
         }
     }
 }

@@ -78,11 +78,17 @@ impl Request {
     /// window is long would otherwise never get an item.
     #[inline]
     pub(crate) fn accepts<T>(&mut self, entry: &Entry<T>, epoch: Epoch, now: Time) -> bool {
-        let is_fresh = |least| entry.freshness.judge_with(epoch, now, least) == Fitness::Fresh;
-        is_fresh(CLOCK_LAG)
-            || is_fresh(Duration::MAX)
-                && (self.place.as_mut())
-                    .is_some_and(|place| std::mem::replace(&mut place.has_missed_window, true))
+        let is_fresh = |window| entry.freshness.judge_with(epoch, now, window) == Fitness::Fresh;
+        if is_fresh(CLOCK_LAG) {
+            return true;
+        }
+        let only_window_has_ended = is_fresh(Duration::MAX);
+        match &mut self.place {
+            Some(place) if only_window_has_ended => {
+                std::mem::replace(&mut place.has_missed_window, true)
+            }
+            _ => false,
+        }
     }
 }
 

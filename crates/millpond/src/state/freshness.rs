@@ -34,6 +34,7 @@ pub(crate) struct Freshness {
 impl Freshness {
     /// For an item that was made or pinged just now.
     pub(super) fn new(epoch: Epoch, now: Time, ping_window: Duration, expires: Time) -> Self {
+        // The clock may lag, and a window must never end late.
         let window_ends = now + ping_window.saturating_sub(CLOCK_LAG);
         Self { epoch, checked: now, window_ends, expires }
     }

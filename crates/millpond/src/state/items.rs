@@ -137,10 +137,10 @@ impl<T, Reply> State<T, Reply> {
 
     /// Whether a holder that could keep its item should hand it back.
     pub(crate) fn wants_back(&self, entry: &Entry<T>) -> bool {
-        let waiters_have_no_other_hope = self.spare_slots() < 0
+        let waiters_depend_on_leases = self.spare_slots() < 0
             || self.backoff.is_failing()
             || self.slots.expected().total() == 0;
-        (!self.queue.is_empty() && waiters_have_no_other_hope)
+        (!self.queue.is_empty() && waiters_depend_on_leases)
             || self.reason_to_retire(entry).is_some()
     }
 
@@ -177,7 +177,7 @@ impl<T, Reply> State<T, Reply> {
         if_failed: CloseReason,
     ) {
         let verdict = match outcome {
-            // It has had its reset.
+            // A second reset would do no better than the one that it has just had.
             Ok(Condition::Dirty) => Verdict::Close(CloseReason::Dirty),
             Ok(condition) => condition.into(),
             Err(cause) => {

@@ -2,8 +2,8 @@
 //!
 //! After every event, each waiter should have an item on its way. One that has none gets an idle
 //! item, after a ping if that is not fresh, and failing that a create. Creates also keep the pool
-//! at `min_size`. They are limited by the free slots, by `max_concurrent_creates`, and while they
-//! fail by the backoff.
+//! at `min_size`, and probe a backend whose callers are being refused. They are limited by the free
+//! slots, by `max_concurrent_creates`, and while they fail by the backoff.
 
 use super::State;
 use super::deadlines::Deadline;
@@ -17,13 +17,13 @@ use crate::time::CLOCK_LAG;
 impl<T, Reply> State<T, Reply> {
     #[inline]
     pub(super) fn supply(&mut self) {
-        let has_means = !self.idle.is_empty() || self.slots.len() < self.slots.max();
+        let has_item_or_slot = !self.idle.is_empty() || self.slots.len() < self.slots.max();
         let has_need = || {
             !self.queue.is_empty()
                 || self.slots.lasting() < self.fewest_items()
                 || self.backoff.owes_probe()
         };
-        if has_means && has_need() {
+        if has_item_or_slot && has_need() {
             self.meet_needs();
         }
     }
@@ -71,7 +71,8 @@ impl<T, Reply> State<T, Reply> {
             if self.now < retry_at {
                 return self.deadlines.set_by(Deadline::Retry, retry_at);
             }
-            // One at a time, not counting one that hangs.
+            // While creates fail, one runs at a time. One that hangs is no longer expected, so it
+            // does not hold up the next.
             wanted = usize::from(self.slots.expected().creates() == 0);
         }
         for _ in 0..wanted {

@@ -15,7 +15,9 @@ use crate::error::Error;
 use crate::observe::{Meter, event};
 use crate::panics::contain;
 use crate::resource::{CloseReason, Resource};
-use crate::run::{Backend, Origin, Runtimes, TaskKind, Timer, timer_thread, worker};
+use crate::run::{
+    Backend, BlockingWatches, Origin, Runtimes, TaskKind, Timer, timer_thread, worker,
+};
 use crate::settings::Settings;
 use crate::state::{Effect, Effects, Entry, Epoch, Progress, Request, State, Verdict};
 use crate::time::{Time, rounded};
@@ -32,6 +34,7 @@ pub(crate) struct Shared<R: Resource> {
     /// The timer holds no strong reference to the pool, so it has a share in this instead.
     wake_timer: Arc<Event>,
     runtimes: Runtimes,
+    watches: BlockingWatches,
     pub(crate) spawner: Option<Spawner>,
 }
 
@@ -77,6 +80,7 @@ impl<R: Resource> Shared<R> {
                 progress: Event::new(),
                 wake_timer: Arc::default(),
                 runtimes: Runtimes::new(on_runtime_end),
+                watches: BlockingWatches::default(),
                 spawner,
             }
         });
@@ -228,7 +232,7 @@ impl<R: Resource> Shared<R> {
             Effect::WarnOfLongLease(holder) => {
                 let (pool, held) = (self.backend.settings.name.clone(), rounded(holder.held));
                 // A subscriber is user code, which the timer thread must not wait for.
-                self.spawn(TaskKind::Call, |_| async move {
+                self.spawn(TaskKind::MayBlock, |_| async move {
                     event!(WARN, pool, holder = holder.name, ?held, "lease held for long");
                 });
             }

@@ -6,8 +6,6 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_lite::future::poll_once;
-
 use super::{PoolEntry, Pooled, Shared};
 use crate::error::{CallFailure, Cause, CreateFailure};
 use crate::panics::contain;
@@ -25,19 +23,19 @@ impl<R: Resource> Shared<R> {
         match job {
             Job::Create { slot } => {
                 let job = Create { pool, slot, origin: None, outcome: None };
-                self.spawn(kind(TaskKind::Create), |origin| job.run(origin));
+                self.spawn(kind(TaskKind::MayBlock), |origin| job.run(origin));
             }
             Job::Ping(entry) => {
                 let job = Check { pool, entry: Some(entry), is_ping: true, outcome: None };
-                self.spawn(kind(TaskKind::Call), |_| job.run());
+                self.spawn(kind(self.watches.ping.task_kind()), |_| job.run());
             }
             Job::Reset(entry) => {
                 let job = Check { pool, entry: Some(entry), is_ping: false, outcome: None };
-                self.spawn(kind(TaskKind::Call), |_| job.run());
+                self.spawn(kind(self.watches.reset.task_kind()), |_| job.run());
             }
             Job::Close(entry, reason) => {
                 let job = Close { slot: entry.slot, entry: Some(entry), pool };
-                self.spawn(kind(TaskKind::Call), |_| job.run(reason));
+                self.spawn(kind(self.watches.close.task_kind()), |_| job.run(reason));
             }
         }
     }
@@ -67,16 +65,11 @@ struct Create<R: Resource> {
 
 impl<R: Resource> Create<R> {
     async fn run(mut self, origin: Option<Origin>) {
-        let mut timer = Timer::new();
-        let (made, tied_to) = {
-            let mut create = pin!(self.pool.backend.create(self.slot, &mut timer));
-            // Asking tokio where a caller is would double the cost of lending a plain buffer. An
-            // item that was made without waiting has not connected to anything, so it is spared.
-            match poll_once(&mut create).await {
-                Some(made) => (made, None),
-                None => (create.await, origin.clone()),
-            }
-        };
+        let (mut timer, watch) = (Timer::new(), &self.pool.watches.create);
+        let made = watch.observe(pin!(self.pool.backend.create(self.slot, &mut timer))).await;
+        // Asking tokio where a caller is would double the cost of lending a plain buffer. A
+        // resource whose creates never wait connects to nothing, so its items are spared.
+        let tied_to = origin.clone().filter(|_| watch.has_awaited());
         let pool = Arc::new(self.pool.clone().into());
         self.outcome = Some(made.map(|item| Pooled { item, pool, tied_to, timer }));
         self.origin = origin;
@@ -126,7 +119,8 @@ impl<R: Resource> Check<R> {
             }
             pool.backend.reset(slot, item, timer, pool.on_finishing(slot)).await
         };
-        self.outcome = Some(usage.scope(check).await);
+        let watch = if is_ping { &pool.watches.ping } else { &pool.watches.reset };
+        self.outcome = Some(usage.scope(watch.observe(pin!(check))).await);
     }
 }
 
@@ -151,7 +145,8 @@ impl<R: Resource> Close<R> {
     async fn run(mut self, reason: CloseReason) {
         let (pool, slot, Some(entry)) = (&self.pool, self.slot, self.entry.take()) else { return };
         let Pooled { item, mut timer, .. } = entry.contents;
-        pool.backend.close(slot, item, reason, &mut timer, pool.on_finishing(slot)).await;
+        let close = pool.backend.close(slot, item, reason, &mut timer, pool.on_finishing(slot));
+        pool.watches.close.observe(pin!(close)).await;
     }
 }
 

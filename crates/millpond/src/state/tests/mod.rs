@@ -25,7 +25,7 @@ struct World {
     jobs: VecDeque<Job<usize>>,
     replies: usize,
     waiters: Vec<(usize, Request)>,
-    /// Sent, and not yet seen by tnext waiters.
+    /// Sent, and not yet seen by their waiters.
     answers: HashMap<usize, Result<Box<Entry<usize>>, Error>>,
     #[expect(clippy::vec_box, reason = "the state machine takes them back boxed")]
     leases: Vec<Box<Entry<usize>>>,

@@ -1,22 +1,24 @@
 //! Chooses among a pool's hosts, and says when a connection should leave the one that it is on.
 //!
 //! A pool for the primary takes the first host that accepts writes. If none does, it settles for
-//! one that can be read, and searches again while writes are refused. A pool for replicas spreads
-//! over all hosts, and searches for those that are down. Every remedy here has a pause, so a
-//! thousand failing callers cause no more connects than one.
+//! one that can be read (a *fallback*), and searches again while writes are refused. A pool for
+//! replicas spreads over all hosts, and searches for those that are down. Every remedy here has a
+//! pause, so a thousand failing callers cause no more connects than one.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use millpond::Timer;
 
 /// How long a host has to answer before the next is tried beside it. A host that is down often
 /// says nothing, and would use up all of `create_timeout`.
 const HEAD_START: Duration = Duration::from_millis(300);
+/// A host that is known to be slower gets twice its last time, up to this. Otherwise it would lose
+/// every race, though it is healthy.
+const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 /// How long a host that may be the primary is waited for, once a read-only one has answered.
 const WAIT_FOR_PRIMARY: Duration = Duration::from_secs(2);
 /// The pause between searches, and the limit on each host's answer in one.
@@ -42,6 +44,7 @@ pub enum Role {
 
 /// What a host can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Ability {
     /// It answers, but serves no data.
     Nothing,
@@ -89,11 +92,11 @@ struct Shared {
 #[derive(Debug)]
 struct State {
     hosts: Vec<HostState>,
-    /// Counts the times that a primary was found. A makeshift from before the last one leaves.
-    finds: u64,
-    makeshifts: usize,
+    /// Counts the times that a primary was found. A fallback from before the last one leaves.
+    primaries_found: u64,
+    fallbacks: usize,
+    /// A write has been refused since the last search.
     wants_primary: bool,
-    is_searching: bool,
     next_search: Instant,
     next_retirement: Instant,
     next_move: Instant,
@@ -105,10 +108,16 @@ struct HostState {
     connections: usize,
     is_down: bool,
     was_writable: bool,
+    /// How long its last connect took, or zero if that failed.
+    connect_time: Duration,
     distrusted_until: Option<Instant>,
 }
 
 impl HostState {
+    fn head_start(&self) -> Duration {
+        (2 * self.connect_time).clamp(HEAD_START, LONGEST_HEAD_START)
+    }
+
     fn is_suspect(&self, now: Instant) -> bool {
         self.is_down || self.distrusted_until.is_some_and(|until| now < until)
     }
@@ -120,10 +129,9 @@ impl Hosts {
         let now = Instant::now();
         let state = State {
             hosts: vec![HostState::default(); count],
-            finds: 0,
-            makeshifts: 0,
+            primaries_found: 0,
+            fallbacks: 0,
             wants_primary: false,
-            is_searching: false,
             next_search: now,
             next_retirement: now,
             next_move: now,
@@ -143,39 +151,46 @@ impl Hosts {
         Opening: Future<Output = Result<(C, Ability), E>>,
     {
         let (mut timer, mut attempts) = (Timer::new(), FuturesUnordered::new());
-        let (mut tried, mut unanswered, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut makeshift, started) = (None, Instant::now());
+        let (mut tried, mut failures) = (Vec::new(), Vec::new());
+        let Unanswered(_, unanswered) = &mut Unanswered(self, Vec::new());
+        let (mut fallback, started) = (None, Instant::now());
         let chosen = loop {
             let mut limit = HEAD_START;
             if let Some(placement) = self.next_host(&tried) {
+                limit = self.update(|state| state.hosts[placement.host].head_start());
                 tried.push(placement.host);
                 unanswered.push(placement.host);
-                let opening = open(placement.host);
-                attempts.push(async move { (placement, opening.await) });
-            } else if makeshift.is_none() {
+                let (began, opening) = (Instant::now(), open(placement.host));
+                attempts.push(async move { (placement, began, opening.await) });
+            } else if fallback.is_none() {
                 limit = Duration::MAX;
             } else if self.update(|state| unanswered.iter().all(|&host| state.hosts[host].is_down))
                 || started.elapsed() >= WAIT_FOR_PRIMARY
             {
-                break makeshift;
+                break fallback;
             }
             let Some(answer) = timer.timeout(limit, attempts.next()).await else { continue };
-            let Some((mut placement, outcome)) = answer else { break makeshift };
+            let Some((mut placement, began, outcome)) = answer else { break fallback };
             unanswered.retain(|&host| host != placement.host);
-            self.note(placement.host, outcome.as_ref().ok().map(|&(_, ability)| ability));
+            let ability = outcome.as_ref().map_or(Ability::Nothing, |&(_, ability)| ability);
+            self.note(placement.host, ability, began.elapsed());
             match outcome {
                 Ok((connection, ability)) if self.suits(ability) => {
+                    // Those that were tried later had less time, so their silence shows nothing.
+                    let tried_earlier: Vec<_> =
+                        tried.iter().take_while(|&&it| it != placement.host).collect();
+                    unanswered.retain(|host| tried_earlier.contains(&host));
                     break Some((connection, placement));
                 }
-                Ok((connection, _)) if makeshift.is_none() => {
-                    placement.become_makeshift();
-                    makeshift = Some((connection, placement));
+                Ok((connection, _)) if fallback.is_none() => {
+                    placement.become_fallback();
+                    fallback = Some((connection, placement));
                 }
                 Ok(_) => {}
                 Err(error) => failures.push((placement.host, error)),
             }
         };
-        unanswered.into_iter().for_each(|host| self.note(host, None));
+
         failures.sort_by_key(|&(host, _)| host);
         chosen.ok_or(failures)
     }
@@ -192,26 +207,17 @@ impl Hosts {
             return;
         }
         let chosen = self.update(|state| state.start_search(self.0.role, Instant::now()));
-        if chosen.is_empty() {
-            return;
-        }
-        let looks = join_all(chosen.into_iter().map(|host| {
-            let (hosts, looking) = (self.clone(), look(host));
-            async move {
+        // Each in a task of its own, so that one that hangs or panics holds up no other.
+        for host in chosen {
+            let (hosts, began, looking) = (self.clone(), Instant::now(), look(host));
+            millpond::spawn_in_background(async move {
                 let ability = Timer::new().timeout(SEARCH_LIMIT, looking).await;
-                hosts.note(host, ability.filter(|&ability| ability > Ability::Nothing));
-                hosts.update(|state| state.finds += u64::from(ability == Some(Ability::Writes)));
-            }
-        }));
-        let (hosts, mut looks) = (self.clone(), Box::pin(looks));
-        millpond::spawn_in_background(async move {
-            // A silent host must not hold up the next search of the others.
-            let ended = Timer::new().timeout(SEARCH_PAUSE, &mut looks).await;
-            hosts.update(|state| state.is_searching = false);
-            if ended.is_none() {
-                looks.await;
-            }
-        });
+                let ability = ability.unwrap_or(Ability::Nothing);
+                hosts.note(host, ability, began.elapsed());
+                hosts
+                    .update(|state| state.primaries_found += u64::from(ability == Ability::Writes));
+            });
+        }
     }
 
     fn suits(&self, ability: Ability) -> bool {
@@ -232,20 +238,22 @@ impl Hosts {
                 (known.is_suspect(now), rank)
             })?;
             state.hosts[host].connections += 1;
-            let (makeshift_since, advice) = (None, Advice::Stay);
-            Some(Placement { hosts: self.clone(), host, makeshift_since, advice })
+            let (fallback_since, advice) = (None, Advice::Stay);
+            Some(Placement { hosts: self.clone(), host, fallback_since, advice })
         })
     }
 
-    /// Notes what a host said it can do, or that it gave no answer.
-    fn note(&self, host: usize, ability: Option<Ability>) {
+    /// Notes what a new connection found that its host can do, and how long that took.
+    fn note(&self, host: usize, ability: Ability, took: Duration) {
         self.update(|state| {
             let known = &mut state.hosts[host];
-            known.is_down = ability.is_none();
-            known.was_writable = ability == Some(Ability::Writes);
+            known.is_down = ability == Ability::Nothing;
+            known.was_writable = ability == Ability::Writes;
+            known.connect_time = if known.is_down { Duration::ZERO } else { took };
             // A host that looks well and refuses work counts only in a search, which has a pause.
             // Otherwise each replacement would send the other connections away again.
-            state.finds += u64::from(known.was_writable && !known.is_suspect(Instant::now()));
+            state.primaries_found +=
+                u64::from(known.was_writable && !known.is_suspect(Instant::now()));
         });
     }
 
@@ -254,7 +262,7 @@ impl Hosts {
             self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
         let output = change(&mut state);
         let is_troubled = match self.0.role {
-            Role::Primary => state.makeshifts > 0,
+            Role::Primary => state.fallbacks > 0,
             Role::Replica => (state.hosts.iter())
                 .any(|host| host.is_down || state.is_crowded(host, Instant::now())),
         };
@@ -263,10 +271,20 @@ impl Hosts {
     }
 }
 
+/// The hosts that a connect still waits for. They count as down when it ends, even if that is by
+/// `create_timeout`, so that the next one does not begin with them again.
+struct Unanswered<'hosts>(&'hosts Hosts, Vec<usize>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|&host| self.0.note(host, Ability::Nothing, Duration::ZERO));
+    }
+}
+
 impl State {
     /// The hosts to look at, which are none unless a search is due.
     fn start_search(&mut self, role: Role, now: Instant) -> Vec<usize> {
-        if self.is_searching || now < self.next_search {
+        if now < self.next_search {
             return Vec::new();
         }
         let is_wanted = |&host: &usize| match role {
@@ -274,8 +292,8 @@ impl State {
             Role::Replica => self.hosts[host].is_down,
         };
         let chosen: Vec<_> = (0..self.hosts.len()).filter(is_wanted).collect();
-        (self.is_searching, self.wants_primary) = (!chosen.is_empty(), false);
-        if self.is_searching {
+        self.wants_primary = false;
+        if !chosen.is_empty() {
             self.next_search = now + SEARCH_PAUSE;
         }
         chosen
@@ -293,8 +311,8 @@ impl State {
 pub struct Placement {
     hosts: Hosts,
     host: usize,
-    /// Set if the host is read-only and a primary is wanted: the finds before that was known.
-    makeshift_since: Option<u64>,
+    /// Set if the host is read-only and a primary is wanted: `primaries_found` as it was then.
+    fallback_since: Option<u64>,
     advice: Advice,
 }
 
@@ -309,7 +327,7 @@ impl Placement {
         if self.hosts.suits(ability) || self.advice != Advice::Stay {
             return;
         }
-        let (now, is_news) = (Instant::now(), self.makeshift_since.is_none());
+        let (now, is_news) = (Instant::now(), self.fallback_since.is_none());
         self.advice = self.hosts.update(|state| {
             state.wants_primary = true;
             if !is_news && ability == Ability::Reads {
@@ -331,7 +349,7 @@ impl Placement {
             }
         });
         if is_news && self.advice == Advice::Stay {
-            self.become_makeshift();
+            self.become_fallback();
         }
     }
 
@@ -342,23 +360,24 @@ impl Placement {
         if self.advice == Advice::Stay && self.hosts.0.is_troubled.load(Relaxed) {
             let now = Instant::now();
             self.advice = self.hosts.update(|state| {
-                let is_outdone = self.makeshift_since.is_some_and(|finds| state.finds > finds);
+                let has_primary =
+                    self.fallback_since.is_some_and(|then| state.primaries_found > then);
                 let should_move = self.hosts.0.role == Role::Replica
                     && now >= state.next_move
                     && state.is_crowded(&state.hosts[self.host], now);
                 if should_move {
                     state.next_move = now + MOVE_PAUSE;
                 }
-                if is_outdone || should_move { Advice::Leave } else { Advice::Stay }
+                if has_primary || should_move { Advice::Leave } else { Advice::Stay }
             });
         }
         self.advice
     }
 
-    fn become_makeshift(&mut self) {
-        self.makeshift_since = Some(self.hosts.update(|state| {
-            state.makeshifts += 1;
-            state.finds
+    fn become_fallback(&mut self) {
+        self.fallback_since = Some(self.hosts.update(|state| {
+            state.fallbacks += 1;
+            state.primaries_found
         }));
     }
 }
@@ -367,59 +386,10 @@ impl Drop for Placement {
     fn drop(&mut self) {
         self.hosts.update(|state| {
             state.hosts[self.host].connections -= 1;
-            state.makeshifts -= usize::from(self.makeshift_since.is_some());
+            state.fallbacks -= usize::from(self.fallback_since.is_some());
         });
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use futures::executor::block_on;
-
-    use super::*;
-
-    fn connect(hosts: &Hosts, abilities: &[Ability]) -> Placement {
-        let open = async |host: usize| match abilities[host] {
-            Ability::Nothing => Err(()),
-            ability => Ok(((), ability)),
-        };
-        block_on(hosts.connect(open)).unwrap().1
-    }
-
-    #[test]
-    fn read_only_host_serves_until_a_primary_is_found() {
-        let hosts = Hosts::new(3, Role::Primary);
-        let mut makeshift = connect(&hosts, &[Ability::Nothing, Ability::Reads, Ability::Reads]);
-        makeshift.report(Ability::Reads);
-        assert_eq!((makeshift.host(), makeshift.advice()), (1, Advice::Stay));
-        let mut primary = connect(&hosts, &[Ability::Nothing, Ability::Reads, Ability::Writes]);
-        assert_eq!(
-            (primary.host(), primary.advice(), makeshift.advice()),
-            (2, Advice::Stay, Advice::Leave)
-        );
-    }
-
-    #[test]
-    fn host_that_looks_well_and_refuses_work_is_not_dialled_for_each_refusal() {
-        let hosts = Hosts::new(1, Role::Primary);
-        let (mut placement, mut connects) = (connect(&hosts, &[Ability::Writes]), 0);
-        let started = Instant::now();
-        for _ in 0..1000 {
-            placement.report(Ability::Reads);
-            if placement.advice() != Advice::Stay {
-                (placement, connects) = (connect(&hosts, &[Ability::Writes]), connects + 1);
-            }
-        }
-        assert!((1..=1 + started.elapsed().as_secs()).contains(&connects), "{connects}");
-    }
-
-    #[test]
-    fn replicas_take_turns_and_ignore_refused_writes() {
-        let hosts = Hosts::new(3, Role::Replica);
-        let abilities = [Ability::Reads, Ability::Nothing, Ability::Writes];
-        let mut placements = [(); 4].map(|()| connect(&hosts, &abilities));
-        placements[0].report(Ability::Reads);
-        assert_eq!(placements[0].advice(), Advice::Stay);
-        assert_eq!(placements.map(|placement| placement.host()), [0, 2, 0, 2]);
-    }
-}
+mod tests;
