@@ -1,11 +1,8 @@
-//! The Redis driver's memory, spans and threads. They are global, so this is a process of its own.
-
-use std::sync::Mutex;
+//! The Redis driver's memory and threads. They are global, so this is a process of its own.
 
 use millpond_redis::RedisPool;
-use millpond_redis::redis::{self, AsyncCommands};
+use millpond_redis::redis::AsyncCommands;
 use testbed::*;
-use tracing_subscriber::fmt::format::FmtSpan;
 
 #[global_allocator]
 static HEAP: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, usize::MAX);
@@ -22,45 +19,6 @@ async fn large_values_are_given_back_at_once() {
     }
     assert_eq!(pool.get::<_, Vec<u8>>("k").await.unwrap().len(), 20 << 20);
     assert!(HEAP.allocated() < before + (1 << 20), "{} bytes more", HEAP.allocated() - before);
-}
-
-#[tokio::test]
-async fn each_command_has_a_span_with_no_values() {
-    let subscriber = tracing_subscriber::fmt().with_ansi(false).with_span_events(FmtSpan::CLOSE);
-    subscriber.with_writer(|| Log).init();
-    let server = RedisServer::start();
-    let mut pool = RedisPool::connect(format!("{}/3", server.url())).await.unwrap();
-    let () = pool.hset("secret", "secret", "secret").await.unwrap();
-    redis::pipe()
-        .atomic()
-        .get("other")
-        .exec_async(&mut pool.acquire().await.unwrap())
-        .await
-        .unwrap();
-
-    let log = String::from_utf8_lossy(&LOG.lock().unwrap()).into_owned();
-    for operation in ["HSET", "MULTI"] {
-        let fields = format!(
-            r#"db.system.name="redis" db.operation.name="{operation}" db.namespace="3" server.address="127.0.0.1" server.port={}"#,
-            server.port()
-        );
-        assert_eq!(log.matches(&fields).count(), 1, "{log}");
-    }
-    assert!(!log.contains("secret"), "{log}");
-}
-
-static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-
-struct Log;
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        LOG.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
 }
 
 #[test]

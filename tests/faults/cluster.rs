@@ -121,19 +121,13 @@ fn inflict(
     let (primary, replica) =
         if cluster.is_primary(shard) { (shard, shard + 3) } else { (shard + 3, shard) };
     let slots: Vec<_> = (0..3).map(|_| cluster.slot(&key(rng.u64(..LISTS)))).collect();
-    let has_caught_up = |cluster: &RedisCluster, node| {
-        while !cluster.run::<String>(node, "INFO replication").contains("master_link_status:up") {
-            std::thread::sleep(ms(50));
-        }
-        cluster.settle();
-    };
     let mut began = Instant::now();
     match fault {
         "reshard" => slots.iter().for_each(|&slot| cluster.move_slot(slot, primary)),
         "invalidate" => pool.pool().invalidate(),
         "fail over" => {
             cluster.fail_over(replica);
-            has_caught_up(cluster, primary);
+            cluster.wait_for_replica(primary);
         }
         "add and remove" => {
             let new = cluster.add_node();
@@ -159,7 +153,7 @@ fn inflict(
             } else {
                 cluster.freeze(primary, false)
             }
-            has_caught_up(cluster, primary);
+            cluster.wait_for_replica(primary);
             return Some(Outage { span: began..began, may_lose_writes: true });
         }
     }

@@ -178,9 +178,7 @@ impl RedisCluster {
 
     /// Has a replica take over from its primary, with no write lost.
     pub fn fail_over(&self, replica: usize) {
-        let is_synced =
-            || self.run::<String>(replica, "INFO replication").contains("link_status:up");
-        wait_until("the replica follows its primary", is_synced);
+        self.wait_for_replica(replica);
         let mut asked: Option<Instant> = None;
         wait_until("the replica has taken over", || {
             // The server gives up after 5 s.
@@ -190,6 +188,16 @@ impl RedisCluster {
             }
             self.is_primary(replica)
         });
+    }
+
+    /// Waits until a node follows its primary, and the cluster has settled.
+    pub fn wait_for_replica(&self, node: usize) {
+        let is_synced = || {
+            let info = self.try_run::<String>(node, "INFO replication");
+            info.is_ok_and(|info| info.contains("link_status:up"))
+        };
+        wait_until("the replica follows its primary", is_synced);
+        self.settle();
     }
 
     /// Stops a node with its sockets open, or resumes it.

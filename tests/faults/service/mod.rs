@@ -4,6 +4,7 @@
 //! A busy machine cannot keep time, so the short run only waits for service to come back. The
 //! limits on how soon apply when `FAULT_SECONDS` is set, as `scripts/faults` does.
 
+mod cluster;
 mod mysql;
 mod redis;
 
@@ -14,7 +15,7 @@ use super::*;
 const CALLS_PER_SECOND: u32 = 300;
 const CALLERS_TIMEOUT: Duration = ms(500);
 const BURST: usize = 5000;
-/// Enough to replace every connection three times over.
+/// Enough to replace every connection of one pool three times over.
 const CONNECTS_PER_SECOND: usize = 3 * MAX_SIZE;
 
 /// A driver's handle, in front of a proxy that leads to the first of two servers.
@@ -40,7 +41,29 @@ enum Fault {
     Failover,
     Cut,
     Silence,
+    Reshard,
+    /// A cluster's primary is killed, or stopped with its sockets open.
+    Crash,
+    Freeze,
 }
+
+/// Something that takes calls, and the faults that can befall it.
+trait Subject: Send + Sync + Sized + 'static {
+    const FAULTS: &[Fault];
+    const POOLS: usize = 1;
+
+    async fn start() -> Self;
+    fn connects(&self) -> usize;
+    /// Whether it was answered.
+    fn call(&self, n: u64, is_write: bool) -> impl Future<Output = bool> + Send;
+    /// Returns as the fault ends. A burst is the same for all, and is not asked for.
+    async fn inflict(&self, fault: Fault);
+    /// Makes ready for the next fault, once service has been measured.
+    async fn mend(&self, _: Fault) {}
+}
+
+/// A service, and whether its second server is the primary.
+struct Proxied<S>(S, AtomicBool);
 
 struct Call {
     began: Instant,
@@ -67,30 +90,39 @@ async fn redis_serves_again_soon_after_every_fault() {
 }
 
 pub async fn measure<S: Service>(name: &str) {
+    measure_subject::<Proxied<S>>(name).await;
+}
+
+async fn measure_subject<S: Subject>(name: &str) {
     let _alone = ALONE.lock().await;
     // Each round takes half a minute, and most of the time is left for the other fault run.
     let span = setting("FAULT_SECONDS").map(|seconds| Duration::from_secs(seconds) / 5);
     let mut rng = Rng::with_seed(setting("FAULT_SEED").unwrap_or(1));
     let (service, record) = (Arc::new(S::start().await), Arc::<Record>::default());
-    service.proxy().delay(ms(2));
     let load = tokio::spawn(offer_load(service.clone(), record.clone()));
     record.wait_for_service().await;
 
-    let (started, mut primary) = (Instant::now(), 0);
+    let started = Instant::now();
     loop {
-        use Fault::*;
-        let mut faults = [Stall, Burst, ReadOnly, Failover, Cut, Silence];
+        let mut faults = S::FAULTS.to_vec();
         rng.shuffle(&mut faults);
         for fault in faults {
             let began = Instant::now();
-            inflict(&service, fault, &mut primary).await;
+            match fault {
+                Fault::Burst => burst(&service).await,
+                _ => service.inflict(fault).await,
+            }
             if span.is_some() {
                 assert_served_in_time(&record, name, fault, began).await;
             }
             record.wait_for_service().await;
             assert!(!load.is_finished(), "a call panicked");
             let most = record.most_connects_per_second(began);
-            assert!(most <= CONNECTS_PER_SECOND, "{name}, {fault:?}: {most} connects in a second");
+            assert!(
+                most <= S::POOLS * CONNECTS_PER_SECOND,
+                "{name}, {fault:?}: {most} connects in a second"
+            );
+            service.mend(fault).await;
         }
         if span.is_none_or(|span| started.elapsed() >= span) {
             break;
@@ -100,19 +132,18 @@ pub async fn measure<S: Service>(name: &str) {
     assert!(load.await.unwrap_err().is_cancelled());
 }
 
-async fn offer_load<S: Service>(service: Arc<S>, record: Arc<Record>) {
+async fn offer_load<S: Subject>(service: Arc<S>, record: Arc<Record>) {
     let (mut arrivals, mut calls) =
         (tokio::time::interval(ms(1000) / CALLS_PER_SECOND), JoinSet::new());
     for n in 0_u64.. {
         arrivals.tick().await;
         if n % u64::from(CALLS_PER_SECOND / 10) == 0 {
-            record.connects.lock().unwrap().push((Instant::now(), service.proxy().accepted()));
+            record.connects.lock().unwrap().push((Instant::now(), service.connects()));
         }
         let (service, record, began) = (service.clone(), record.clone(), Instant::now());
         calls.spawn(async move {
             let is_write = n % 5 == 0;
-            let call =
-                async { if is_write { service.write(n).await } else { service.read(n).await } };
+            let call = service.call(n, is_write);
             let is_served = tokio::time::timeout(CALLERS_TIMEOUT, call).await == Ok(true);
             record.calls.lock().unwrap().push(Call { began, is_write, is_served });
         });
@@ -122,29 +153,53 @@ async fn offer_load<S: Service>(service: Arc<S>, record: Arc<Record>) {
     }
 }
 
-async fn inflict<S: Service>(service: &Arc<S>, fault: Fault, primary: &mut usize) {
-    match fault {
-        Fault::Stall => service.stall(*primary, ms(800)).await,
-        Fault::Burst => {
-            let calls = (0..BURST as u64).map(|n| {
-                let service = service.clone();
-                tokio::time::timeout(CALLERS_TIMEOUT, async move { service.read(n).await })
-            });
-            calls.collect::<JoinSet<_>>().join_all().await;
+async fn burst<S: Subject>(service: &Arc<S>) {
+    let calls = (0..BURST as u64).map(|n| {
+        let service = service.clone();
+        tokio::time::timeout(CALLERS_TIMEOUT, async move { service.call(n, false).await })
+    });
+    calls.collect::<JoinSet<_>>().join_all().await;
+}
+
+impl<S: Service> Subject for Proxied<S> {
+    const FAULTS: &[Fault] = {
+        use Fault::*;
+        &[Stall, Burst, ReadOnly, Failover, Cut, Silence]
+    };
+
+    async fn start() -> Self {
+        let service = S::start().await;
+        service.proxy().delay(ms(2));
+        Self(service, false.into())
+    }
+
+    fn connects(&self) -> usize {
+        self.0.proxy().accepted()
+    }
+
+    async fn call(&self, n: u64, is_write: bool) -> bool {
+        if is_write { self.0.write(n).await } else { self.0.read(n).await }
+    }
+
+    async fn inflict(&self, fault: Fault) {
+        let (service, primary) = (&self.0, usize::from(self.1.load(SeqCst)));
+        match fault {
+            Fault::Stall => service.stall(primary, ms(800)).await,
+            Fault::ReadOnly => {
+                service.set_read_only(primary, true).await;
+                sleep(ms(1500)).await;
+                service.set_read_only(primary, false).await;
+            }
+            Fault::Failover => {
+                self.1.fetch_not(SeqCst);
+                service.set_read_only(1 - primary, false).await;
+                service.set_read_only(primary, true).await;
+                service.proxy().redirect(service.port(1 - primary));
+            }
+            Fault::Cut => service.proxy().cut(),
+            Fault::Silence => service.proxy().silence(),
+            other => unreachable!("{other:?} is not listed"),
         }
-        Fault::ReadOnly => {
-            service.set_read_only(*primary, true).await;
-            sleep(ms(1500)).await;
-            service.set_read_only(*primary, false).await;
-        }
-        Fault::Failover => {
-            let demoted = std::mem::replace(primary, 1 - *primary);
-            service.set_read_only(*primary, false).await;
-            service.set_read_only(demoted, true).await;
-            service.proxy().redirect(service.port(*primary));
-        }
-        Fault::Cut => service.proxy().cut(),
-        Fault::Silence => service.proxy().silence(),
     }
 }
 
