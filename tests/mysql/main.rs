@@ -60,12 +60,11 @@ impl Database {
         pool_of(size, at(&self.url))
     }
 
-    /// A pool of one, behind a proxy, that is connected already.
+    /// A pool of one, behind a proxy, that is connected and knows the tables.
     async fn proxied(&self) -> (MySqlPool, Proxy) {
         let proxy = Proxy::to(SERVER.port());
         let pool = pool_of(1, at(proxy.url(&self.url)));
-        pool.pool().warm_up().await.unwrap();
-        (pool, proxy)
+        (informed(pool).await, proxy)
     }
 
     async fn run(&mut self, sql: impl AsQuery) {
@@ -103,6 +102,13 @@ fn pool_of(size: usize, mysql: MySql) -> MySqlPool {
         .build()
         .unwrap()
         .into()
+}
+
+/// The pool, once it has read the catalogue, which it does after its first lease.
+async fn informed(pool: MySqlPool) -> MySqlPool {
+    pool.query_drop("SELECT 1").await.unwrap();
+    eventually!(pool.pool().stats().idle == 1);
+    pool
 }
 
 fn at(url: impl AsRef<str>) -> MySql {

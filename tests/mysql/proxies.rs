@@ -4,7 +4,7 @@ async fn behind(rules: Imitating) -> (Database, MySqlProxy, MySqlPool) {
     let (db, proxy) = (Database::new().await, MySqlProxy::to(SERVER.port(), rules));
     let pool =
         pool_of(1, at(db.url.replace(&SERVER.port().to_string(), &proxy.port().to_string())));
-    (db, proxy, pool)
+    (db, proxy, informed(pool).await)
 }
 
 #[tokio::test]

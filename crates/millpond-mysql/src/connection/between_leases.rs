@@ -9,17 +9,14 @@ use millpond_driver::{Ability, Advice, Sighting, stop_after_grace, supervise};
 use mysql_async::prelude::Queryable;
 
 use super::exchange::{Request, Want, is_drained};
-use super::inspector::Action;
+use super::inspector::{Action, Question};
 use super::link::{Link, Loss, Purpose};
 use super::{Connection, Guard, Raw};
 use crate::analysis::Traits;
-use crate::error::other;
 use crate::session::{Ledger, Status, unless_refused};
 use crate::{Error, Result};
 
-/// The limits on reading the catalogue: for the first connection, whose caller waits, and later.
-const FIRST_READING: Duration = Duration::from_secs(1);
-const LATER_READING: Duration = Duration::from_secs(30);
+const LONGEST_READING: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Zeroes the last id, and gives both row counts the values that they have on a new connection.
@@ -98,7 +95,7 @@ impl Connection {
             self.link = Link::Lost(Loss::Retired);
         }
         if self.catalogue_turn.is_some() {
-            Box::pin(self.read_catalogue(LATER_READING)).await;
+            Box::pin(self.read_catalogue()).await;
         }
     }
 
@@ -111,17 +108,17 @@ impl Connection {
                 return self.cursor = None;
             }
         }
-        let may_be_stopped = self.may_be_stopped();
+        let stop = self.question(Action::StopStatement);
+        let may_be_stopped = self.may_be_stopped() && stop.session.is_some();
         let Link::Running(future, _) = &mut self.link else { return };
-        let (monitor, identity) = (&self.monitor, &self.baseline.identity);
-        let ask = |action| monitor.ask((identity.clone(), action));
-        let call =
-            supervise(&mut self.timer, Duration::MAX, future.get_mut(), || ask(Action::Look));
+        let (monitor, baseline) = (&self.monitor, &self.baseline);
+        let look = || monitor.ask(Question::look(baseline));
+        let call = supervise(&mut self.timer, Duration::MAX, future.get_mut(), look);
 
         let may_hit_later = AtomicBool::new(false);
         let note = |seen| _ = may_hit_later.fetch_or(seen == Sighting::Unreachable, Relaxed);
-        let (ended, was_stopped) = match may_be_stopped && identity.is_some() {
-            true => stop_after_grace(call, || ask(Action::StopStatement).map(note)).await,
+        let (ended, was_stopped) = match may_be_stopped {
+            true => stop_after_grace(call, || monitor.ask(stop.clone()).map(note)).await,
             false => (call.await, false),
         };
         let Ok((raw, reply)) = ended else { return self.abandon() };
@@ -143,17 +140,10 @@ impl Connection {
         }
     }
 
-    pub(super) async fn read_first_catalogue(&mut self) -> Result<()> {
-        self.catalogue_turn =
-            self.shared.catalogue.turn(self.last_heard).filter(|turn| turn.is_first);
-        self.read_catalogue(FIRST_READING).await;
-        // The next attempt goes without, and leaves the reading to a connection that has come back.
-        let slow = |_| Error::NotConnected(other("the first reading of the catalogue did not end"));
-        self.link.ready().map(drop).map_err(slow)
-    }
-
-    async fn read_catalogue(&mut self, limit: Duration) {
+    async fn read_catalogue(&mut self) {
         let Some(turn) = self.catalogue_turn.take() else { return };
+        let (monitor, baseline) = (self.monitor.clone(), self.baseline.clone());
+        let look = || monitor.ask(Question::look(&baseline));
         let reading = async {
             if self.clean().await? == Condition::Clean {
                 let (mut raw, config) = (self.link.take()?, &self.shared.config);
@@ -171,7 +161,7 @@ impl Connection {
             Ok::<_, Error>(())
         };
         // If it fails, the connection is left lost, and the pool hears of that.
-        _ = Timer::new().timeout(limit, reading).await;
+        _ = supervise(&mut Timer::new(), LONGEST_READING, reading, look).await;
     }
 
     pub(crate) async fn clean(&mut self) -> Result<Condition> {

@@ -1,6 +1,7 @@
 //! Looks at sessions and stops their statements, from a host's one extra connection.
 
 use std::io::ErrorKind;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use millpond_driver::Sighting;
@@ -9,14 +10,32 @@ use mysql_async::{DriverError, Error, IoError, Result, Row};
 
 use super::raw::Socket;
 use crate::error::{is_lost, server_code};
-use crate::session::{Identity, ask, text};
+use crate::session::{Baseline, Identity, all_roll_back, ask, text};
 
 /// The only error that shows a session to be gone.
 const UNKNOWN_THREAD: u16 = 1094;
 
+/// How long it is remembered whether all tables can roll back.
+const MEMORY: Duration = Duration::from_secs(3);
+
 pub(super) struct Inspector(
     pub(super) Box<dyn Fn() -> BoxFuture<'static, Result<Socket>> + Send + Sync>,
 );
+
+/// The extra connection.
+pub(super) struct Lookout {
+    socket: Socket,
+    identity: Option<Identity>,
+    all_roll_back: Option<(Instant, bool)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Question {
+    pub(super) session: Option<Identity>,
+    pub(super) action: Action,
+    /// Its statement may write any table, so it is left to run unless all of them can roll back.
+    pub(super) writes_unseen: bool,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -28,15 +47,15 @@ pub(super) enum Action {
 }
 
 impl millpond_driver::Inspector for Inspector {
-    type Connection = (Socket, Option<Identity>);
-    type Question = (Option<Identity>, Action);
+    type Connection = Lookout;
+    type Question = Question;
 
     async fn connect(&self) -> std::result::Result<Self::Connection, Sighting> {
         let connecting = async {
             let mut socket = self.0().await?;
             let [rows] = ask(&mut socket, [Identity::QUERY]).await?;
             let identity = Identity::read(rows, &socket);
-            Ok((socket, identity))
+            Ok(Lookout { socket, identity, all_roll_back: None })
         };
         connecting.await.map_err(|error: Error| match error {
             Error::Io(IoError::Io(error)) if is_out_of_reach(error.kind()) => Sighting::Unreachable,
@@ -45,25 +64,22 @@ impl millpond_driver::Inspector for Inspector {
         })
     }
 
-    async fn answer(
-        &self,
-        (socket, own): &mut Self::Connection,
-        questions: &[Self::Question],
-    ) -> Option<Vec<Sighting>> {
-        let ids =
-            questions.iter().filter_map(|(session, _)| Some(format!(",{}", session.as_ref()?.id)));
+    async fn answer(&self, lookout: &mut Lookout, questions: &[Question]) -> Option<Vec<Sighting>> {
+        let ids = questions.iter().filter_map(|it| Some(format!(",{}", it.session.as_ref()?.id)));
         let listing = format!(
             "SELECT id, command, state FROM information_schema.processlist WHERE id IN (0{}) LIMIT 1000",
             ids.collect::<String>()
         );
-        let [listed] = ask(socket, [&listing]).await.ok()?;
+        let [listed] = ask(&mut lookout.socket, [&listing]).await.ok()?;
         let mut sightings = Vec::new();
-        for (session, action) in questions {
-            sightings.push(match (session, &*own) {
+        for question in questions {
+            let action = lookout.safe_action(question).await.ok()?;
+            let socket = &mut lookout.socket;
+            sightings.push(match (&question.session, &lookout.identity) {
                 // An id is used again by another run of the server, and by any other server.
                 (Some(session), Some(own)) if session.server != own.server => Sighting::Elsewhere,
                 (Some(session), Some(own)) => match session.is_of_same_run(own) {
-                    Some(true) => act(socket, session.id, *action, listed.as_deref()).await.ok()?,
+                    Some(true) => act(socket, session.id, action, listed.as_deref()).await.ok()?,
                     Some(false) => Sighting::Gone,
                     None => Sighting::Unclear,
                 },
@@ -73,11 +89,34 @@ impl millpond_driver::Inspector for Inspector {
         Some(sightings)
     }
 
-    fn is_misplaced(&self, (_, own): &Self::Connection, (session, _): &Self::Question) -> bool {
-        session
-            .as_ref()
-            .zip(own.as_ref())
-            .is_some_and(|(session, own)| session.server != own.server)
+    fn is_misplaced(&self, lookout: &Lookout, question: &Question) -> bool {
+        let both = question.session.as_ref().zip(lookout.identity.as_ref());
+        both.is_some_and(|(session, own)| session.server != own.server)
+    }
+}
+
+impl Question {
+    pub(super) fn look(at: &Baseline) -> Self {
+        Self { session: at.identity.clone(), action: Action::Look, writes_unseen: false }
+    }
+}
+
+impl Lookout {
+    /// What was asked for, or the nearest thing that leaves no write half done.
+    async fn safe_action(&mut self, question: &Question) -> Result<Action> {
+        let milder = match question.action {
+            Action::StopStatement if question.writes_unseen => Action::Look,
+            Action::EndSession if question.writes_unseen => Action::EndIdleSession,
+            harmless => return Ok(harmless),
+        };
+        let is_safe = match self.all_roll_back {
+            Some((read_at, is_safe)) if read_at.elapsed() < MEMORY => is_safe,
+            _ => {
+                let is_safe = all_roll_back(&mut self.socket).await?;
+                self.all_roll_back.insert((Instant::now(), is_safe)).1
+            }
+        };
+        Ok(if is_safe { question.action } else { milder })
     }
 }
 

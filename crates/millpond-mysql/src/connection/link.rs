@@ -10,7 +10,7 @@ use mysql_async::{DriverError, Error as ClientError};
 use sync_wrapper::SyncWrapper;
 
 use super::exchange::{Reply, Request, Want, exchange, is_drained};
-use super::inspector::Action;
+use super::inspector::{Action, Question};
 use super::{Connection, Raw};
 use crate::analysis::{Class, Traits};
 use crate::error::{
@@ -99,7 +99,7 @@ impl Connection {
             self.cursor.as_ref().map_or(self.shared.config.statement_timeout, |it| it.time_left);
         let started = (limit != Duration::MAX).then(Instant::now);
         let (monitor, baseline) = (&self.monitor, &self.baseline);
-        let look = || monitor.ask((baseline.identity.clone(), Action::Look));
+        let look = || monitor.ask(Question::look(baseline));
         let ended = supervise(&mut self.timer, limit, future.get_mut(), look).await;
         if let Some((cursor, started)) = self.cursor.as_mut().zip(started) {
             cursor.time_left = limit.saturating_sub(started.elapsed());
@@ -149,19 +149,21 @@ impl Connection {
     }
 
     pub(super) fn ask(&self, action: Action) -> impl Future<Output = Sighting> + use<> {
-        self.monitor.ask((self.baseline.identity.clone(), action))
+        self.monitor.ask(self.question(action))
+    }
+
+    pub(super) fn question(&self, action: Action) -> Question {
+        let writes_unseen = !self.shared.config.trusts_schema
+            && self.cursor.as_ref().is_some_and(|cursor| cursor.class.writes_unseen());
+        Question { action, writes_unseen, ..Question::look(&self.baseline) }
     }
 
     pub(super) fn may_be_stopped(&self) -> bool {
         let in_transaction = (self.ledger.transaction.is_some() && !self.ledger.is_in_doubt)
             || self.guard.is_open()
             || !self.ledger.autocommit;
-        let all_roll_back = || {
-            self.shared.config.trusts_schema
-                || self.known.all_roll_back(self.probe.database.as_deref())
-        };
+
         match &self.cursor {
-            Some(cursor) if cursor.class.writes_unseen() && !all_roll_back() => false,
             Some(cursor) => cursor.class.may_be_stopped(in_transaction),
             None => matches!(self.link, Link::Running(_, Purpose::Prepare(..))),
         }

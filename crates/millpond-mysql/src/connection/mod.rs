@@ -84,9 +84,7 @@ pub struct Connection {
 impl Connection {
     pub(crate) async fn open(shared: Arc<Shared>) -> Result<Self> {
         let (dialled, placement) = shared.dial().await?;
-        let mut connection = Self::new(shared, dialled, placement);
-        connection.read_first_catalogue().await?;
-        Ok(connection)
+        Ok(Self::new(shared, dialled, placement))
     }
 
     fn new(

@@ -39,7 +39,6 @@ struct State {
     /// Counts the readings that showed something to be dirtier than was believed.
     surprises: u64,
     earliest_reading: u64,
-    has_had_turn: bool,
     has_warned: bool,
 }
 
@@ -56,7 +55,6 @@ pub(crate) struct Turn {
     catalogue: Arc<Catalogue>,
     /// When it began to read, and the DDL up to then.
     start: Option<(Instant, u64)>,
-    pub(crate) is_first: bool,
 }
 
 impl Catalogue {
@@ -84,10 +82,11 @@ impl Catalogue {
         if self.millis(now) < due {
             return None;
         }
-        let mut state = self.state();
+        // Under the lock, so that `note_ddl` cannot make a reading due during this turn.
+        let _state = self.state();
         self.due.compare_exchange(due, u64::MAX, Relaxed, Relaxed).ok()?;
-        let is_first = !std::mem::replace(&mut state.has_had_turn, true);
-        Some(Turn { catalogue: self.clone(), start: None, is_first })
+
+        Some(Turn { catalogue: self.clone(), start: None })
     }
 
     pub(crate) fn note_ddl(&self) {
@@ -168,11 +167,6 @@ impl Drop for Turn {
 }
 
 impl Known {
-    /// Whether a write to any table that a session in `database` is likely to reach can roll back.
-    pub(crate) fn all_roll_back(&self, database: Option<&[u8]>) -> bool {
-        self.tables.as_ref().is_some_and(|tables| tables.all_roll_back(database))
-    }
-
     /// The names as a session in `database` sees them.
     pub(crate) fn schema<'a>(
         &'a self,

@@ -15,6 +15,7 @@ pub(crate) use baseline::{Baseline, Identity, Probe, Resets};
 pub(crate) use catalogue::{Catalogue, Known, Turn};
 pub(crate) use ledger::{Ledger, Status};
 pub(crate) use statements::{Budget, Missing, Statements};
+pub(crate) use tables::all_roll_back;
 pub(crate) use types::Types;
 
 use crate::error::is_lost;

@@ -10,8 +10,6 @@ use crate::analysis::{Dialect, Schema, Traits, classify, classify_trigger};
 #[derive(Default, PartialEq)]
 pub(super) struct Tables {
     by_key: FxHashMap<Vec<u8>, Table>,
-    /// For each database, whether all of its tables can roll back.
-    rolls_back: FxHashMap<Vec<u8>, bool>,
 }
 
 /// What each use of a table adds to a statement.
@@ -121,12 +119,10 @@ impl Tables {
 
     fn add(&mut self, row: &Row, is_fully_seen: bool, may_be_plain: bool) {
         let mut table = Table { read: Traits::empty(), write: Traits::empty(), is_fully_seen };
-        let is_table = matches!(text(row, 2), "BASE TABLE" | "SYSTEM VERSIONED") && !is_locked(row);
-        table.read.set(Traits::DIRTY, !is_table);
+        table.read.set(Traits::DIRTY, !is_table(row) || is_locked(row));
         table.write.set(Traits::DIRTY, !may_be_plain || !table.read.is_empty());
-        table.write.set(Traits::NOT_ATOMIC, !matches!(text(row, 3), "InnoDB" | "ROCKSDB"));
-        let rolls_back = self.rolls_back.entry(key(bytes(row, 0).unwrap_or_default(), b""));
-        *rolls_back.or_insert(true) &= !is_table || !table.write.contains(Traits::NOT_ATOMIC);
+        table.write.set(Traits::NOT_ATOMIC, !rolls_back(row));
+
         // Two names may differ only in their letter case. Neither is then trusted.
         let (read, write) = (Traits::DIRTY, Traits::DIRTY | Traits::NOT_ATOMIC);
         let ambiguous = Table { read, write, is_fully_seen: false };
@@ -191,14 +187,6 @@ impl Tables {
         self.by_key.get(&key(database, name)).copied()
     }
 
-    /// Whether this database, or the server, shows tables and all of them can roll back.
-    pub(super) fn all_roll_back(&self, database: Option<&[u8]>) -> bool {
-        match database {
-            Some(database) => self.rolls_back.get(&key(database, b"")) == Some(&true),
-            None => self.rolls_back.values().min() == Some(&true),
-        }
-    }
-
     /// Whether something that was plain in `earlier` no longer is.
     pub(super) fn is_dirtier_than(&self, earlier: &Self) -> bool {
         let is_worse = |now: Traits, then: Traits| (now - then).contains(Traits::DIRTY);
@@ -209,6 +197,18 @@ impl Tables {
             })
         })
     }
+}
+
+/// Whether the session's database, or with none the server, shows tables and all of them can roll back.
+pub(crate) async fn all_roll_back(conn: &mut Conn) -> Result<bool> {
+    let own = if conn.opts().db_name().is_some() {
+        "AND table_schema = DATABASE() LIMIT"
+    } else {
+        "LIMIT"
+    };
+    let [rows] = ask(conn, [&TABLES.replace("LIMIT", own)]).await?;
+    let tables = rows.iter().flatten().filter(|row| is_table(row));
+    Ok(tables.map(rolls_back).min() == Some(true))
 }
 
 /// A longer chain of views and triggers stays dirty.
@@ -235,6 +235,14 @@ impl Schema for Inside<'_> {
     fn is_trusted_function(&self, name: &[u8]) -> bool {
         is_among(name, self.trusted)
     }
+}
+
+fn is_table(row: &Row) -> bool {
+    matches!(text(row, 2), "BASE TABLE" | "SYSTEM VERSIONED")
+}
+
+fn rolls_back(row: &Row) -> bool {
+    matches!(text(row, 3), "InnoDB" | "ROCKSDB")
 }
 
 fn is_locked(row: &Row) -> bool {
