@@ -122,3 +122,68 @@ async fn borrowers_own_read_only_transaction_casts_no_doubt_on_the_host() {
     pool.execute(INSERT, &[&2]).await.unwrap();
     assert_eq!(pool.pool().stats().created, 1);
 }
+
+#[tokio::test]
+async fn large_request_on_a_slow_link_is_not_taken_for_silence() {
+    let db = Database::new().await;
+    let ((pool, proxy), large) = (db.proxied(1).await, "x".repeat(1 << 20));
+    // The socket's buffers take it at once, and then it moves at 32 KB a step.
+    proxy.delay(ms(125));
+    assert_eq!(
+        pool.query_one_scalar::<i32, _>("SELECT length($1)", &[&large]).await.unwrap(),
+        1 << 20
+    );
+}
+
+#[tokio::test]
+async fn session_that_goes_silent_in_a_leases_first_prepare_is_replaced() {
+    let db = Database::new().await;
+    let (pool, proxy) = db.proxied(1).await;
+    db.run("BEGIN; LOCK t").await;
+    let tx = pool.begin().await.unwrap();
+    let silence = async {
+        eventually!(
+            db.admin
+                .execute("SELECT FROM pg_locks WHERE relation = 't'::regclass AND NOT granted", &[])
+                .await
+                .unwrap()
+                > 0
+        );
+        proxy.silence();
+        db.run("COMMIT").await;
+    };
+    tokio::join!(tx.execute(INSERT, &[&1]), silence).0.unwrap();
+    tx.commit().await.unwrap();
+    eventually!(db.sessions("state <> 'idle'").await == 0);
+    assert_eq!(db.numbers().await, [1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn subscription_leaves_a_demoted_primary_that_stays_up() {
+    let (old, new) = (PostgresServer::start(), PostgresServer::start());
+    let pool = pool_of(
+        2,
+        at(format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}", old.port(), new.port())),
+    );
+    let admin = bare(&new.url()).await;
+    let demote = async |server: &Client, is_demoted: bool| {
+        server
+            .batch_execute(&format!(
+                "ALTER SYSTEM SET default_transaction_read_only = {is_demoted}"
+            ))
+            .await
+            .unwrap();
+        server.batch_execute("SELECT pg_reload_conf()").await.unwrap();
+    };
+    demote(&admin, true).await;
+    fill(pool.pool(), 2).await;
+    let mut subscription = pool.listen(["news"]).await.unwrap();
+    demote(&bare(&old.url()).await, true).await;
+    // For a while there is no primary at all.
+    within(ms(2000), subscription.recv()).await;
+    demote(&admin, false).await;
+    eventually!({
+        admin.batch_execute("NOTIFY news").await.unwrap();
+        matches!(within(ms(100), subscription.recv()).await, Some(Some(Event::Notification(_))))
+    });
+}

@@ -15,7 +15,11 @@ async fn cancelled_statement_is_stopped_and_its_connection_kept() {
     let tx = lease.transaction().await.unwrap();
     tx.execute(INSERT, &[&1]).await.unwrap();
     db.cancel_asleep(tx.batch_execute(SLEEP)).await;
-    assert!(matches!(tx.commit().await, Err(Error::TransactionEnded { .. })));
+    let error = tx.commit().await.unwrap_err();
+    assert!(
+        matches!(error, Error::TransactionEnded { code: Some(SqlState::QUERY_CANCELED), .. }),
+        "{error}"
+    );
     assert_eq!((text(&mut lease, PROCESS).await, db.numbers().await), (process, vec![]));
 }
 
@@ -87,4 +91,13 @@ async fn statement_that_an_administrator_stops_stays_stopped() {
         };
         assert_eq!(tokio::join!(pool.execute(SLEEP, &[]), stop).0.unwrap_err().outcome(), outcome);
     }
+}
+
+#[tokio::test]
+async fn slow_cleaning_is_not_taken_for_the_last_borrowers_statement_and_stopped() {
+    let db = Database::new().await;
+    let pool = pool_of(1, at(&db.url).setup("SELECT pg_sleep(0.7)"));
+    let process = text(&pool, PROCESS).await;
+    eventually!(db.sleepers().await == 1);
+    assert_eq!(text(&pool, PROCESS).await, process);
 }

@@ -11,8 +11,10 @@ const STATE: &str = "concat_ws(' ', current_user, session_user, current_setting(
 #[tokio::test]
 async fn next_borrower_gets_the_same_connection_and_nothing_that_was_left_in_it() {
     let db = Database::new().await;
-    db.run("CREATE VIEW sly AS SELECT set_config('TimeZone', 'Japan', false), pg_advisory_lock(2)")
-        .await;
+    db.run(
+        "CREATE VIEW sly AS SELECT set_config('TimeZone', 'Japan', false), pg_try_advisory_lock(2)",
+    )
+    .await;
     let pool = db.pool_of(1);
     let (fresh, process) = (text(&pool, STATE).await, text(&pool, PROCESS).await);
     for sql in [
@@ -82,6 +84,8 @@ async fn statement_behind_a_cleaning_that_fails_runs_once_on_a_new_connection() 
     let pool = db.pool_of(1);
     let insert = "INSERT INTO t SELECT length(current_setting('TimeZone'))";
     for is_simple in [true, false] {
+        // The first cleaning prepares the statements that the later ones rely on.
+        let process = text(&pool, PROCESS).await;
         pool.acquire()
             .await
             .unwrap()
@@ -95,6 +99,8 @@ async fn statement_behind_a_cleaning_that_fails_runs_once_on_a_new_connection() 
             lease.execute(insert, &[]).await.map(drop)
         };
         outcome.unwrap();
+        drop(lease);
+        assert_ne!(text(&pool, PROCESS).await, process);
     }
     assert_eq!(db.numbers().await, [3, 3]);
 }

@@ -1,4 +1,4 @@
-//! The handle: statements, errors, traces and subscriptions.
+//! The handle: statements, errors and subscriptions.
 
 use super::*;
 
@@ -17,6 +17,8 @@ async fn handle_refuses_only_what_would_mislead_without_a_lease() {
         "LISTEN news",
         "CREATE TEMP TABLE scratch (n int)",
         "LOCK t",
+        "SELECT pg_try_advisory_xact_lock(1)",
+        "SELECT n FROM t FOR NO KEY UPDATE",
     ] {
         assert!(matches!(pool.batch_execute(sql).await, Err(Error::NeedsLease(_))), "{sql}");
     }
@@ -24,7 +26,8 @@ async fn handle_refuses_only_what_would_mislead_without_a_lease() {
         "BEGIN; INSERT INTO t VALUES (2); COMMIT",
         "SET lock_timeout = '1s'; ALTER TABLE t ADD temp int",
         "UPDATE t SET temp = 1 WHERE 'BEGIN' <> '; SET x'",
-        "SELECT pg_advisory_xact_lock(1)",
+        "SELECT pg_advisory_xact_lock(1); DELETE FROM t WHERE n = 9",
+        "DELETE FROM t WHERE n = (SELECT 9 FROM t FOR UPDATE SKIP LOCKED) AND pg_try_advisory_xact_lock(1)",
         "CREATE TABLE temp (n int)",
         "NOTIFY news",
     ] {
@@ -76,6 +79,12 @@ async fn every_kind_of_call_can_be_spawned_with_borrowed_data() {
         lease.execute_raw(&sql, [&n]).await?;
         let mixed: [&(dyn tokio_postgres::types::ToSql + Sync); 1] = [&n];
         lease.query_raw(&sql, mixed).await?.try_collect::<Vec<_>>().await?;
+        let typed = lease.query_typed_raw("SELECT $1", [(&n, Type::INT4)]).await?;
+        assert_eq!(typed.try_collect::<Vec<_>>().await?[0].get::<_, i32>(0), n);
+        assert_eq!(
+            lease.prepare_typed_cached("SELECT $1", &[Type::INT2]).await?.params(),
+            [Type::INT2]
+        );
         lease.in_transaction(async |tx| tx.query_typed(&sql, &[(&n, Type::INT4)]).await).await?;
         let mut sink = lease.copy_in("COPY t FROM STDIN").await?;
         sink.send(&b"2\n"[..]).await?;
@@ -84,39 +93,6 @@ async fn every_kind_of_call_can_be_spawned_with_borrowed_data() {
     });
     task.await.unwrap().unwrap();
     assert_eq!(db.numbers().await, [1, 1, 2]);
-}
-
-#[tokio::test]
-async fn each_statement_has_a_span_without_its_values() {
-    let db = Database::new().await;
-    let (pool, folder) = (db.pool_of(1), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
-    struct Sheet(std::sync::Arc<std::sync::Mutex<Vec<u8>>>);
-    impl std::io::Write for Sheet {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.0.lock().unwrap().write(bytes)
-        }
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
-    let sheets = folder.clone();
-    let events = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
-    let subscriber = tracing_subscriber::fmt()
-        .with_span_events(events)
-        .with_writer(move || Sheet(sheets.clone()));
-    // Global, since with one for this thread alone, other tests' threads could turn the span off.
-    tracing::subscriber::set_global_default(subscriber.finish()).unwrap();
-    pool.execute("/* note */ insert INTO t SELECT length('secret')", &[]).await.unwrap();
-    let written = String::from_utf8(folder.lock().unwrap().clone()).unwrap();
-    let own = written
-        .lines()
-        .find(|line| line.contains(&format!("db.namespace=\"{}\"", db.name)))
-        .unwrap();
-    assert!(
-        own.contains("db.operation.name=\"INSERT\"")
-            && own.contains("postgresql")
-            && !own.contains("secret")
-    );
 }
 
 async fn payload(subscription: &mut Subscription) -> String {

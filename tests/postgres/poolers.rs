@@ -85,3 +85,36 @@ async fn transaction_mode_once_accepted_gives_right_results() {
     db.cancel_asleep(lease.batch_execute(SLEEP)).await;
     lease.batch_execute("BEGIN; SET LOCAL TIME ZONE 1; COMMIT").await.unwrap();
 }
+
+#[tokio::test]
+async fn silent_connection_in_transaction_mode_gives_its_slot_back_once_its_caller_has_left() {
+    let db = Database::new().await;
+    let bouncer = PgBouncer::start(&SERVER, "transaction", 2);
+    let proxy = Proxy::to(bouncer.port());
+    let pool = pool_of(1, at(proxy.url(&bouncer.url(&db.url)) + "?pgbouncer=true"));
+    assert_eq!(text(&pool, "1").await, "1");
+    proxy.silence();
+    assert!(within(ms(100), pool.execute("SELECT", &[])).await.is_none());
+    assert_eq!(text(&pool, "2").await, "2");
+}
+
+#[tokio::test]
+async fn migration_between_the_two_trips_of_a_statement_does_not_change_its_values() {
+    let db = Database::new().await;
+    let bouncer = PgBouncer::start(&SERVER, "transaction", 1);
+    let proxy = Proxy::to(bouncer.port());
+    let pool = pool_of(1, at(proxy.url(&bouncer.url(&db.url)) + "?pgbouncer=true"));
+    let lease = pool.acquire().await.unwrap();
+    let mut insert = Box::pin(lease.execute(INSERT, &[&7]));
+    let before = proxy.round_trips();
+    // It is described, and its values are sent only at the next poll.
+    proxy.delay(ms(50));
+    assert!(poll_once(&mut insert).is_pending());
+    eventually!(proxy.round_trips() > before);
+    sleep(ms(200)).await;
+    db.run("ALTER TABLE t ALTER n TYPE float4").await;
+    // Had the migration come first, the value would not fit its parameter.
+    let expected = if insert.await.is_ok() { "7" } else { "0" };
+    drop(lease);
+    assert_eq!(text(&pool, "SELECT coalesce(sum(n), 0) FROM t").await, expected);
+}

@@ -1,7 +1,9 @@
-//! Situations in which other PostgreSQL pools and clients have been reported to fail.
+//! Situations in which other PostgreSQL pools and clients have been reported to fail. Each
+//! test names its reports, as GitHub repositories and numbers.
 
 use super::*;
 
+/// pgbouncer/pgbouncer#1470, porsager/postgres#1173
 #[tokio::test]
 async fn copy_that_fails_while_data_still_flows_leaves_no_session_stuck() {
     let db = Database::new().await;
@@ -22,6 +24,7 @@ async fn copy_that_fails_while_data_still_flows_leaves_no_session_stuck() {
     }
 }
 
+/// pgjdbc/pgjdbc#362
 #[tokio::test]
 async fn copy_whose_session_is_ended_fails_and_so_does_its_rollback() {
     let db = Database::new().await;
@@ -37,6 +40,7 @@ async fn copy_whose_session_is_ended_fails_and_so_does_its_rollback() {
     assert_eq!(text(&pool, "SELECT count(*) FROM t").await, "0");
 }
 
+/// pgjdbc/pgjdbc#194, with a copy in the place of its batch
 #[tokio::test]
 async fn copy_goes_on_while_a_trigger_floods_it_with_notices() {
     let db = Database::new().await;
@@ -51,6 +55,7 @@ async fn copy_goes_on_while_a_trigger_floods_it_with_notices() {
     assert_eq!(sink.finish().await.unwrap(), 2000);
 }
 
+/// postgresql-interfaces/psqlodbc#200
 #[tokio::test]
 async fn copy_through_the_wrong_method_fails_and_leaves_the_lease_usable() {
     let db = Database::new().await;
@@ -64,6 +69,7 @@ async fn copy_through_the_wrong_method_fails_and_leaves_the_lease_usable() {
     assert_eq!(text(&mut lease, "SELECT count(*) FROM t").await, "100000");
 }
 
+/// yandex/odyssey#488, postgresml/pgcat#427
 #[tokio::test]
 async fn role_that_the_account_takes_at_its_login_survives_cleaning() {
     let db = Database::new().await;
@@ -75,6 +81,7 @@ async fn role_that_the_account_takes_at_its_login_survives_cleaning() {
     }
 }
 
+/// multigres/multigres#729
 #[tokio::test]
 async fn next_borrower_is_unharmed_when_the_last_ones_role_is_dropped() {
     let db = Database::new().await;
@@ -86,6 +93,7 @@ async fn next_borrower_is_unharmed_when_the_last_ones_role_is_dropped() {
     assert_eq!(text(&pool, "current_user || pg_backend_pid()").await, format!("postgres{process}"));
 }
 
+/// transact-rs/sqlx#3062, with the server's idle limit ending the quiet connection
 #[tokio::test]
 async fn quiet_subscription_outlasts_the_servers_idle_limit_and_holds_up_no_close() {
     let db = Database::new().await;
@@ -97,6 +105,7 @@ async fn quiet_subscription_outlasts_the_servers_idle_limit_and_holds_up_no_clos
     eventually!(db.sessions("true").await == 0);
 }
 
+/// transact-rs/sqlx#1250
 #[tokio::test(flavor = "multi_thread")]
 async fn no_call_fails_while_migrations_run_beside_a_busy_pool() {
     let db = Database::new().await;
@@ -127,6 +136,7 @@ async fn no_call_fails_while_migrations_run_beside_a_busy_pool() {
     tokio::join!(migrate, readers);
 }
 
+/// npgsql/npgsql#637
 #[tokio::test]
 async fn stop_that_is_never_confirmed_costs_the_connection_rather_than_a_later_statement() {
     let db = Database::new().await;
@@ -141,4 +151,148 @@ async fn stop_that_is_never_confirmed_costs_the_connection_rather_than_a_later_s
     eventually!(proxy.accepted() > before && db.sleepers().await == 0);
     proxy.redirect(SERVER.port());
     assert_ne!(text(&pool, PROCESS).await, process);
+}
+
+/// Effect-TS/effect#8306, pgbouncer/pgbouncer#245
+#[tokio::test(flavor = "multi_thread")]
+async fn stop_that_a_pooler_confirms_before_it_passes_it_on_hits_no_later_statement() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let db = Database::new().await;
+    let bouncer = PgBouncer::start(&SERVER, "session", 2);
+    let proxy = Proxy::to(bouncer.port());
+    let pool = pool_of(1, at(proxy.url(&bouncer.url(&db.url)) + "?sslmode=disable"));
+    db.run("SELECT pg_advisory_lock(1), pg_advisory_lock(2)").await;
+    let is_waiting = async || db.sessions("wait_event = 'advisory'").await == 1;
+    let lease = pool.acquire().await.unwrap();
+    tokio::select! {
+        _ = lease.batch_execute("SELECT pg_advisory_xact_lock(1)") => panic!("it ended by itself"),
+        () = async { eventually!(is_waiting().await) } => {}
+    }
+
+    // The cancel request is taken and kept, and the statement ends by itself.
+    let hasty = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    proxy.redirect(hasty.local_addr().unwrap().port());
+    drop(lease);
+    let mut request = [0; 16];
+    hasty.accept().await.unwrap().0.read_exact(&mut request).await.unwrap();
+    db.run("SELECT pg_advisory_unlock(1)").await;
+    proxy.redirect(bouncer.port());
+    drop(hasty);
+    eventually!(!is_waiting().await);
+
+    let pass_on = async {
+        eventually!(is_waiting().await);
+        let mut late = tokio::net::TcpStream::connect(("127.0.0.1", bouncer.port())).await.unwrap();
+        late.write_all(&request).await.unwrap();
+        _ = late.read_u8().await;
+        sleep(ms(100)).await;
+        db.run("SELECT pg_advisory_unlock(2)").await;
+    };
+    let next =
+        async { pool.acquire().await?.batch_execute("SELECT pg_advisory_xact_lock(2)").await };
+    tokio::join!(next, pass_on).0.unwrap();
+}
+
+/// pgjdbc/pgjdbc#496, npgsql/npgsql#2055
+#[tokio::test]
+async fn statement_that_is_cached_for_one_search_path_is_not_used_for_another() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE SCHEMA a; CREATE TABLE a.name AS SELECT 'x '::text word;
+        CREATE SCHEMA b; CREATE TABLE b.name AS SELECT 'x'::char(5) word",
+    )
+    .await;
+    // Spaces at the end count only if the parameter is taken for `text`.
+    let (pool, find) = (db.pool_of(1), "SELECT FROM name WHERE word = $1");
+    for schema in ["a", "b", "a"] {
+        let own = pool.with_tenant(Tenant::new().set("search_path", schema));
+        assert_eq!(own.execute(find, &[&"x "]).await.unwrap(), 1, "{schema}");
+    }
+    for (set, schema) in [("search_path =", "a"), ("search_path =", "b"), ("SCHEMA", "'b'")] {
+        let lease = pool.acquire().await.unwrap();
+        lease.batch_execute(&format!("SET {set} {schema}")).await.unwrap();
+        assert_eq!(lease.execute(find, &[&"x "]).await.unwrap(), 1, "{set} {schema}");
+    }
+}
+
+/// rust-postgres/rust-postgres#753, eclipse-vertx/vertx-sql-client#1321
+#[tokio::test]
+async fn types_that_another_client_changes_are_noticed_though_no_statement_fails() {
+    use tokio_postgres::types::Kind;
+
+    let db = Database::new().await;
+    db.run("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE name AS SELECT 'x'::text word").await;
+    let pool = db.pool_of(1);
+    let moods = async || {
+        let row = pool.query_one("SELECT 'sad'::mood", &[]).await.unwrap();
+        let Kind::Enum(moods) = row.columns()[0].type_().kind() else { panic!("{row:?}") };
+        moods.len()
+    };
+    let found = async || pool.execute("SELECT FROM name WHERE word = $1", &[&"x "]).await.unwrap();
+    assert_eq!((moods().await, found().await), (1, 0));
+    db.run("ALTER TYPE mood ADD VALUE 'glad'").await;
+    eventually!(moods().await == 2);
+    assert_eq!(found().await, 0);
+    db.run("ALTER TABLE name ALTER word TYPE char(5)").await;
+    eventually!(found().await == 1);
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+/// zalando/postgres-operator#2354, hasura/graphql-engine#660
+#[tokio::test(flavor = "multi_thread")]
+async fn pool_leaves_a_standby_that_refuses_to_begin_its_transactions() {
+    let primary = PostgresServer::start();
+    let (db, standby) = (Database::on(&primary).await, primary.standby());
+    for options in [
+        TransactionOptions::new().read_only(false),
+        TransactionOptions::new().isolation_level(IsolationLevel::Serializable),
+    ] {
+        let proxy = Proxy::to(primary.port());
+        let pool = pool_of(1, at(proxy.url(&db.url)));
+        proxy.redirect(standby.port());
+        let write = async || {
+            pool.transaction_with(options, async |tx| tx.execute(INSERT, &[&1]).await).await
+        };
+        assert_eq!(code(write().await), "0A000");
+        for _ in 0..2 {
+            assert_eq!(text(&pool, "pg_is_in_recovery()").await, "true");
+        }
+        proxy.redirect(primary.port());
+        eventually!(write().await.is_ok());
+    }
+}
+
+/// PostgREST/postgrest#3533, zoolutions/pgbus#237
+#[tokio::test(flavor = "multi_thread")]
+async fn subscription_waits_out_a_standby_without_using_up_the_pools_connections() {
+    let primary = PostgresServer::start();
+    let (standby, proxy) = (primary.standby(), Proxy::to(primary.port()));
+    let pool = pool_of(1, at(proxy.url(&primary.url())));
+    let mut subscription = pool.listen(["news"]).await.unwrap();
+    proxy.redirect(standby.port());
+    proxy.cut();
+    assert!(within(ms(1500), subscription.recv()).await.is_none());
+    assert_eq!(code(pool.listen(["news"]).await), "25006");
+    assert_eq!(pool.pool().stats().created, 2);
+    proxy.redirect(primary.port());
+    assert!(matches!(within(PATIENCE, subscription.recv()).await, Some(Some(Event::Reconnected))));
+}
+
+/// transact-rs/sqlx#4393, transact-rs/sqlx#4409
+#[tokio::test]
+async fn transaction_that_nobody_tracks_does_not_reach_the_next_borrower() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    for sql in ["BEGIN", "BEGIN; SELECT 1 / 0"] {
+        let lease = pool.acquire().await.unwrap();
+        _ = poll_once(&mut Box::pin(lease.batch_execute(sql)));
+        drop(lease);
+        pool.execute(INSERT, &[&1]).await.unwrap();
+    }
+    let tx = pool.begin().await.unwrap();
+    _ = poll_once(&mut Box::pin(tx.execute(INSERT, &[&2])));
+    drop(tx);
+    pool.execute(INSERT, &[&1]).await.unwrap();
+    assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1; 3], 1));
 }

@@ -59,3 +59,23 @@ async fn new_statement_costs_two_round_trips_though_it_evicts_another() {
     };
     assert_eq!(fewest(&proxy, work).await, 2);
 }
+
+#[tokio::test]
+async fn connecting_costs_one_round_trip_more_than_the_bare_client() {
+    let db = Database::new().await;
+    for setup in [None, Some("SET TIME ZONE 'Japan'")] {
+        let (theirs, ours) = (Proxy::to(SERVER.port()), Proxy::to(SERVER.port()));
+        let client = bare(&theirs.url(&db.url)).await;
+        if let Some(sql) = setup {
+            client.batch_execute(sql).await.unwrap();
+        }
+        let statement = client.prepare(INSERT).await.unwrap();
+        client.execute(&statement, &[&1]).await.unwrap();
+
+        let postgres = at(ours.url(&db.url) + "?sslmode=disable");
+        let pool = pool_of(1, setup.into_iter().fold(postgres, Postgres::setup));
+        let lease = pool.acquire().await.unwrap();
+        lease.execute(INSERT, &[&1]).await.unwrap();
+        assert_eq!(ours.round_trips(), theirs.round_trips() + 1);
+    }
+}

@@ -129,3 +129,39 @@ async fn transaction_cancelled_at_any_await_is_whole_or_absent_and_leaves_none_o
         assert_eq!(numbers.iter().filter(|&&it| it == 0).count(), n as usize);
     }
 }
+
+#[tokio::test]
+async fn closure_whose_commit_may_have_run_is_not_repeated() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1.5); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION slow()",
+    )
+    .await;
+    let pool = pool_of(1, at(&db.url).statement_timeout(ms(1000)));
+    let work = pool.transaction(async |tx| {
+        let loses = "DO 'BEGIN RAISE deadlock_detected; END'";
+        assert_eq!(
+            code(tx.in_transaction(async |inner| inner.batch_execute(loses).await).await),
+            "40P01"
+        );
+        tx.execute(INSERT, &[&1]).await
+    });
+    assert_eq!(work.await.unwrap_err().outcome(), Outcome::Unknown);
+    pool.close().await;
+    assert_eq!(db.numbers().await, [1]);
+}
+
+#[tokio::test]
+async fn savepoint_whose_commit_is_cancelled_leaves_the_outer_transaction_usable() {
+    let db = Database::new().await;
+    let (pool, proxy) = db.proxied(1).await;
+    proxy.delay(ms(20));
+    let mut tx = pool.begin().await.unwrap();
+    let inner = tx.transaction().await.unwrap();
+    inner.execute(INSERT, &[&1]).await.unwrap();
+    _ = poll_once(&mut Box::pin(inner.commit()));
+    tx.execute(INSERT, &[&2]).await.unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(db.numbers().await, [1, 2]);
+}

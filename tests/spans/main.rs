@@ -1,6 +1,7 @@
 //! What the drivers tell a `tracing` subscriber. It is global, so this is a process of its own.
 
 mod mysql;
+mod postgres;
 mod redis;
 
 use std::sync::{LazyLock, Mutex};

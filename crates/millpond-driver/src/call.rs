@@ -162,10 +162,34 @@ pub async fn stop_after_grace<T, Stopping: Future>(
         if let Some(output) = timer.timeout(pause, call.as_mut()).await {
             return (output, was_stopped);
         }
-        if let Either::Left((output, stopping)) = select(call.as_mut(), pin!(stop())).await {
+        // The stop comes first: a call whose reply never pauses uses up tokio's budget at each poll.
+        if let Either::Right((output, stopping)) = select(pin!(stop()), call.as_mut()).await {
             stopping.await;
             return (output, true);
         }
         (pause, was_stopped) = (QUIET.min(pause * 2), true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::coop::consume_budget;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn call_that_is_always_busy_does_not_starve_its_stop() {
+        let (is_stopped, started) = (AtomicBool::new(false), Instant::now());
+        let flood = async {
+            while !is_stopped.load(SeqCst) {
+                assert!(started.elapsed() < Duration::from_secs(30), "it was never stopped");
+                consume_budget().await;
+            }
+        };
+        let stop = async || {
+            consume_budget().await;
+            is_stopped.store(true, SeqCst);
+        };
+        assert!(stop_after_grace(flood, stop).await.1);
     }
 }

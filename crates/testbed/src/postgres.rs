@@ -135,6 +135,11 @@ impl PgBouncer {
         Self { _process, _home: home, ports: (server.port, port) }
     }
 
+    /// Its TCP port.
+    pub fn port(&self) -> u16 {
+        self.ports.1
+    }
+
     /// A URL of the server, changed to lead through it.
     pub fn url(&self, direct: &str) -> String {
         direct.replace(&format!(":{}", self.ports.0), &format!(":{}", self.ports.1))

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod mysql;
+mod postgres;
 mod redis;
 
 use tokio::task::JoinSet;
@@ -87,6 +88,11 @@ async fn mysql_serves_again_soon_after_every_fault() {
 #[tokio::test(flavor = "multi_thread")]
 async fn redis_serves_again_soon_after_every_fault() {
     measure::<redis::Counters>("Redis").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_serves_again_soon_after_every_fault() {
+    measure::<postgres::Counters>("PostgreSQL").await;
 }
 
 pub async fn measure<S: Service>(name: &str) {

@@ -13,6 +13,11 @@ const READING_SETTINGS: &str = "timezone zone datestyle intervalstyle timezone_a
     standard_conforming_strings array_nulls lc_monetary xmloption";
 /// Others that it looks at only then. The role is among them, for its rights to schemas.
 const PREPARING_SETTINGS: &str = "role authorization session_authorization transform_null_equals";
+/// It decides which tables the names mean, and so which types the parameters get. A tenant's is
+/// part of the cache's key.
+const SEARCH_PATH: &str = "search_path schema";
+const TRANSACTION_LOCKS: &str = "pg_advisory_xact_lock pg_advisory_xact_lock_shared \
+    pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared";
 const SESSION_LOCKS: &str =
     "pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared";
 const UNLOCKS: &str = "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_unlock_all";
@@ -23,6 +28,7 @@ bitflags::bitflags! {
         /// Not a query or a change of rows. The server checks only those again when they are
         /// reused: a `FETCH`, for one, would keep the columns of an earlier cursor.
         const UTILITY = 1;
+        /// It has a string literal, which the server reads when it prepares.
         const HAS_LITERAL = 1 << 1;
         /// It has a literal such as `'now'`, whose value is fixed when it is prepared.
         const HAS_MOMENT = 1 << 2;
@@ -31,7 +37,9 @@ bitflags::bitflags! {
         const RESHAPES = 1 << 4;
         /// The same, to other sessions too.
         const MIGRATES = 1 << 5;
+        /// It may change how the server reads literals.
         const CHANGES_READING = 1 << 6;
+        /// It may change how the server prepares any statement.
         const CHANGES_PREPARING = 1 << 7;
         /// It leaves something that cleaning does not undo.
         const LASTS = 1 << 8;
@@ -69,6 +77,9 @@ pub(crate) fn classify(sql: &str) -> Class {
             || (sentence.is(0, "select") && (1..3).any(|at| sentence.is(at, "set_config")))
         {
             (index == 0 || class.needs_lease.is_some()).then_some("only sets session state")
+        } else if selects_to_lock(&sentence) {
+            (index == 0 || class.needs_lease.is_some())
+                .then_some("takes a lock, which would be freed at once")
         } else {
             None
         };
@@ -96,6 +107,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         sentence.has(choices) || (reads_literals && quoted.any(|word| is_among(word, choices)))
     };
     let sets = starts("set reset do") || reads_literals;
+    let sets_unknown = sentence.has("set_config") && sentence.literals.is_empty();
     let defines = |choices| starts(choices) || (starts("do") && mentions(choices));
     let is_temporary = makes_temporary(sentence);
     let selects_into = starts("select") && sentence.has("into");
@@ -114,7 +126,10 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         (Traits::RESHAPES, defines("create alter drop") || selects_into),
         (Traits::MIGRATES, defines("alter revoke") || (starts("create") && !is_temporary)),
         (Traits::CHANGES_READING, sets && mentions(READING_SETTINGS)),
-        (Traits::CHANGES_PREPARING, sets && mentions(PREPARING_SETTINGS)),
+        (
+            Traits::CHANGES_PREPARING,
+            sets_unknown || (sets && (mentions(PREPARING_SETTINGS) || mentions(SEARCH_PATH))),
+        ),
         (
             Traits::LASTS,
             (defines("prepare load") && !is_two_phase)
@@ -157,6 +172,14 @@ fn makes_temporary(sentence: &Sentence<'_>) -> bool {
         && (1..4).any(|at| is_marked(at) && !sentence.is(at - 1, "table view")))
         || (sentence.is(0, "select")
             && (1..sentence.words.len()).any(|at| sentence.is(at, "into") && is_marked(at + 1)))
+}
+
+fn selects_to_lock(sentence: &Sentence<'_>) -> bool {
+    let first_call = 1 + usize::from(sentence.is(1, "pg_catalog"));
+    let locks_rows = |at| sentence.is(at, "for") && sentence.is(at + 1, "update share no key");
+    sentence.is(0, "select")
+        && !sentence.has("into")
+        && (sentence.is(first_call, TRANSACTION_LOCKS) || (1..sentence.words.len()).any(locks_rows))
 }
 
 fn is_chained(sentence: &Sentence<'_>) -> bool {

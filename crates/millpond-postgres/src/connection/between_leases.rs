@@ -1,14 +1,16 @@
 //! What the pool does with a connection between leases: judge, ping, finish, clean and close it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use millpond::Condition;
 use millpond_driver::{Ability, Advice};
+use tokio_postgres::SimpleQueryRow;
 
-use super::dial::{STANDING, ask};
+use super::dial::{STANDING, rows_of};
 use super::link::Link;
 use crate::config::Target;
-use crate::wire::Status;
+use crate::session::Schema;
+use crate::wire::{Manner, Status};
 use crate::{Error, Result};
 
 impl Link {
@@ -17,7 +19,7 @@ impl Link {
         let has_just_returned = self.lease.is_used && self.end_lease();
         let (advice, mut wire) = (self.placement.advice(), self.line.pump.wire());
         let is_ready = wire.status == Status::Idle
-            && !(wire.is_spent || self.doubts_host || self.line.is_stopping)
+            && !(wire.is_spent || self.doubts_host || self.reads_schema || self.line.is_stopping)
             && if has_just_returned { !wire.is_busy() } else { wire.looks_alive() };
         let is_lost = wire.loss().is_some();
         drop(wire);
@@ -25,7 +27,10 @@ impl Link {
             Advice::LeaveAll => Condition::RetireAll,
             _ if is_lost => Condition::Broken,
             Advice::Stay if is_ready => {
-                has_just_returned.then(|| self.line.pump.rest());
+                if has_just_returned {
+                    self.last_request = None;
+                    self.line.pump.rest();
+                }
                 Condition::Clean
             }
             _ => Condition::Dirty,
@@ -37,14 +42,19 @@ impl Link {
         let lease = std::mem::take(&mut self.lease);
         self.note_changes(lease.traits);
         self.shared.search();
+        self.line.pump.notifications = None;
         let mut wire = self.line.pump.wire();
+        let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
+        self.reads_schema |= is_free && self.shared.schema.claim_reading();
         wire.end_lease(lease.has_run);
         !wire.is_resting()
     }
 
     /// Sees the borrower's last statement to its end.
     pub(crate) async fn finish(&mut self) {
-        _ = self.lease.is_used && self.end_lease();
+        if self.lease.is_used {
+            self.end_lease();
+        }
         let fate = self.fate();
         if !self.line.pump.wire().is_resting() {
             self.settle().await;
@@ -68,15 +78,44 @@ impl Link {
             return Ok(Condition::Dirty);
         }
         self.ping().await?;
-        if std::mem::take(&mut self.doubts_host)
-            && self.shared.config.target != Target::PreferStandby
-        {
+        if std::mem::take(&mut self.doubts_host) {
             // Now that the session is clean, only the host can be the cause.
-            let standing = ask(&self.client, &mut self.line.pump, STANDING).await?;
-            self.placement
-                .report(self.line.contact.server.ability(&standing).unwrap_or(Ability::Nothing));
+            self.report_on_host().await?;
+        }
+        if std::mem::take(&mut self.reads_schema) {
+            let started = Instant::now();
+            // An account may have been denied the catalogue. A loss shows in the next `condition`.
+            let rows = self.ask(Schema::CHECKSUM).await.unwrap_or_default();
+            if let Some(checksum) = rows.first().and_then(|row| row.get(0)?.parse().ok()) {
+                self.shared.schema.note_reading(checksum, started.elapsed());
+            }
         }
         Ok(Condition::Clean)
+    }
+
+    /// For a connection that never returns to its pool: proves it alive, and says whether its host
+    /// is still the right one.
+    pub(crate) async fn check_host(&mut self) -> Result<Advice> {
+        self.report_on_host().await?;
+        self.shared.search();
+        Ok(self.placement.advice())
+    }
+
+    async fn report_on_host(&mut self) -> Result<()> {
+        let standing = self.ask(STANDING).await?;
+        if self.shared.config.target != Target::PreferStandby {
+            let ability = self.line.contact.server.ability(&standing);
+            self.placement.report(ability.unwrap_or(Ability::Nothing));
+        }
+        Ok(())
+    }
+
+    /// The rows of a query of the driver's own.
+    async fn ask(&mut self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+        self.settle().await;
+        self.line.pump.wire().expect(Manner::Plain);
+        let outcome = self.line.wait(Duration::MAX, self.client.simple_query(sql), |_| true).await;
+        Ok(rows_of(self.judge(outcome)?).collect())
     }
 
     /// Says goodbye, and waits until the session has ended.

@@ -1,23 +1,29 @@
 //! One call of the borrower, from its text to its reply.
 
 use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use millpond_driver::{Stall, call_span};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{self as client, Client, Row, SimpleQueryMessage};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use super::link::{Leftover, Link};
+use super::link::{Link, Request};
 use crate::analysis::{Class, Traits, classify, operation};
 use crate::session::Key;
 use crate::wire::{Manner, Stage, Status, UNDO_SHIELD};
-use crate::{Error, Result};
+use crate::{Error, Result, Tenant};
 
 /// The classes of error that a statement can get when its tables or types have changed.
 const SCHEMA_ERRORS: [&str; 7] = ["08", "0A", "22", "26", "3F", "42", "XX"];
+/// What a host that takes no writes says to a write, to `BEGIN READ WRITE` or `SERIALIZABLE`, and
+/// to functions such as `pg_current_wal_lsn`.
+const READ_ONLY_ERRORS: [SqlState; 3] = [
+    SqlState::READ_ONLY_SQL_TRANSACTION,
+    SqlState::FEATURE_NOT_SUPPORTED,
+    SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+];
 /// How often a statement is sent while each time it proves out of date.
 const TRIES: usize = 8;
 
@@ -72,11 +78,15 @@ impl Reply {
 }
 
 impl Link {
-    pub(crate) async fn call(&mut self, call: Call<'_>) -> Result<Reply> {
+    pub(super) fn span(&self, sql: &str) -> Span {
         let (login, host) = (&self.shared.config.login, &self.line.contact.server.host);
         let database = || login.get_dbname().or(login.get_user()).unwrap_or_default();
-        let span =
-            call_span("postgresql", || (operation(call.sql), database(), &host.name, host.port));
+        call_span("postgresql", || (operation(sql), database(), &host.name, host.port))
+    }
+
+    /// Runs a call. If it is the lease's first and surely did not run, a new connection may stand in.
+    pub(crate) async fn call(&mut self, call: Call<'_>) -> Result<Reply> {
+        let span = self.span(call.sql);
         let work = async {
             let mut may_reopen = !self.lease.has_run;
             loop {
@@ -95,8 +105,8 @@ impl Link {
         self.get_ready().await?;
         let (typed, tenant) = (call.params.types(), self.lease.tenant.clone());
         let types = if typed.is_empty() { call.types } else { &typed };
-        let key =
-            Key { sql: call.sql, types, role: tenant.as_ref().and_then(|it| it.role.as_deref()) };
+        let scope = tenant.as_deref().map(Tenant::scope).unwrap_or_default();
+        let key = Key { sql: call.sql, types, scope };
         let is_prepared = !matches!(call.want, Want::Simple | Want::Batch);
         let found = (is_prepared && call.want != Want::Prepared)
             .then(|| self.statements.get(key))
@@ -108,7 +118,8 @@ impl Link {
         let mut tries = 1;
         let mut cached = found.map(|(statement, _)| statement).filter(|_| may_cache);
         loop {
-            let (is_cached, begin) = (cached.is_some(), self.line.pump.wire().owed.begin.is_some());
+            let is_cached = cached.is_some();
+            let carries_begin = self.line.pump.wire().owed.begin.is_some();
             let statement = match cached.take() {
                 None if is_prepared => Some(Box::pin(self.prepare(key)).await?),
                 cached => cached,
@@ -129,7 +140,7 @@ impl Link {
                     tries += 1;
                     self.statements.remove(key);
                     self.client.clear_type_cache();
-                    Box::pin(self.undo_bind(&error, begin)).await;
+                    Box::pin(self.undo_bind(&error, carries_begin)).await;
                 }
                 outcome => return outcome.inspect_err(|error| self.note_error(error)),
             }
@@ -140,8 +151,8 @@ impl Link {
     pub(super) async fn get_ready(&mut self) -> Result<()> {
         self.lease.is_used = true;
         self.settle().await;
-        let migrations = self.shared.migrations.load(Relaxed);
-        if std::mem::replace(&mut self.migrations, migrations) != migrations {
+        let version = self.shared.schema.version();
+        if std::mem::replace(&mut self.schema_version, version) != version {
             self.forget_statements();
         }
         let wire = self.line.pump.wire();
@@ -226,7 +237,9 @@ impl Link {
         let is_last = |reply: &Result<Reply, _>| reply.as_ref().map_or(true, Reply::is_whole);
         let outcome = self.line.wait(limit, request, is_last).await;
         let reply = self.judge(outcome)?;
-        self.leftover.is_answering = !reply.is_whole() && call.want != Want::CopyIn;
+        if let Some(request) = &mut self.last_request {
+            request.is_answering = !reply.is_whole() && call.want != Want::CopyIn;
+        }
         if call.is_alone && reply.is_whole() && self.line.pump.wire().status != Status::Idle {
             return Err(Error::OutcomeUnknown(
                 "it left a transaction open, which is rolled back".into(),
@@ -242,7 +255,7 @@ impl Link {
         wire.is_spent |= traits.intersects(Traits::LASTS | Traits::DEALLOCATES) && !wire.is_shared;
         wire.repeats_statements |= self.lease.traits.contains(Traits::DEALLOCATES);
         let is_in_transaction = wire.status != Status::Idle || wire.owed.begin.is_some();
-        self.leftover = Leftover { traits, is_in_transaction, is_answering: false };
+        self.last_request = Some(Request { traits, is_in_transaction, is_answering: false });
         self.lease.has_run = true;
         self.lease.guard.note_request();
     }
@@ -275,7 +288,7 @@ impl Link {
         if let Error::Client(error) = error
             && let Some(code) = error.code()
         {
-            self.doubts_host |= *code == SqlState::READ_ONLY_SQL_TRANSACTION;
+            self.doubts_host |= READ_ONLY_ERRORS.contains(code);
             self.lease.guard.note_error(code);
         }
     }
@@ -298,21 +311,21 @@ impl Link {
     }
 
     /// Takes back the abort of a transaction by such a failure.
-    async fn undo_bind(&mut self, error: &Error, had_begun: bool) {
+    async fn undo_bind(&mut self, error: &Error, carried_begin: bool) {
         {
             let mut wire = self.line.pump.wire();
             if error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME) {
-                // Something has deallocated unseen.
+                // A function has run `DEALLOCATE`, so any statement may be gone.
                 (wire.repeats_statements, wire.is_spent) = (true, true);
             }
-            if error.code().is_some() && had_begun {
+            if error.code().is_some() && carried_begin {
                 wire.send(&["ROLLBACK"]);
                 wire.owed.begin = self.lease.guard.begin().map(Into::into);
             } else if error.code().is_some() && wire.status == Status::Aborted {
                 wire.send(&UNDO_SHIELD);
             }
         }
-        self.leftover.traits = Traits::ENDS_TRANSACTION;
+        self.last_request = None;
         self.settle().await;
     }
 }

@@ -3,10 +3,9 @@
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+
 use std::time::Duration;
 
-use bytes::BytesMut;
 use millpond::Timer;
 use millpond_driver::{Ability, Hosts, Monitors, Placement, Stream};
 use socket2::TcpKeepalive;
@@ -16,10 +15,11 @@ use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use super::inspector::{Identity, Inspector};
 use super::line::Line;
 use crate::config::{Config, Host, Security, Target};
-use crate::session::Cleanup;
+use crate::session::{Cleanup, Schema};
 use crate::wire::Pump;
 use crate::{Error, Result};
 
+/// Whether the server is a standby, the session is read-only, and the login has taken a role.
 pub(super) const STANDING: &str = "SELECT pg_catalog.pg_is_in_recovery(), \
     pg_catalog.current_setting('transaction_read_only') = 'on', CURRENT_USER <> SESSION_USER";
 /// PgBouncer gives these the client's values by `SET`, which cleaning would undo.
@@ -31,8 +31,7 @@ const WAIT_FOR_SESSION: Duration = Duration::from_millis(500);
 pub(crate) struct Shared {
     pub(super) config: Arc<Config>,
     pub(super) hosts: Hosts,
-    /// Counts the changes of the schema that have passed through the pool.
-    pub(super) migrations: AtomicU64,
+    pub(super) schema: Schema,
     servers: Vec<Arc<Server>>,
 }
 
@@ -68,7 +67,7 @@ impl Shared {
         };
         Arc::new(Self {
             hosts: Hosts::new(config.hosts.len(), config.choice()),
-            migrations: AtomicU64::new(0),
+            schema: Schema::new(),
             servers: config.hosts.iter().map(server).collect(),
             config,
         })
@@ -130,50 +129,29 @@ impl Server {
         let reported = |name| Some((name, pump.parameter(name)?.to_owned()));
         let settings: Vec<_> =
             SET_BY_POOLER.into_iter().filter(|_| is_pooled).filter_map(reported).collect();
-        let (has_login_role, mut preparing) = (is_true(&rows, 2), BytesMut::new());
-        let cleanup = Cleanup::new(
-            has_login_role,
-            &settings,
-            &self.config.setup,
-            (!is_shared).then_some(&mut preparing),
-        );
-        let standing = self.set_up(&client, &mut pump).await?.unwrap_or(rows);
+        let cleanup = Cleanup::new(is_true(&rows, 2), &settings, &self.config.setup, is_shared);
+        let standing = if self.config.setup.is_empty() {
+            rows
+        } else {
+            self.set_up(&client, &mut pump).await?
+        };
         let ability = self.ability(&standing)?;
-        pump.wire().send_messages(&preparing);
-        pump.drain().await;
         let mut wire = pump.wire();
-        if let Some(problem) = wire.loss().or(wire.error.as_ref().map(|code| code.code())) {
-            return Err(Error::not_connected(format!(
-                "the cleaning could not be prepared: {problem}"
-            )));
-        }
         (wire.cleanup, wire.is_shared, wire.repeats_statements) = (cleanup, is_shared, is_shared);
         drop(wire);
-        Ok((
-            (
-                client,
-                Line::new(pump, self.clone(), route, (!is_shared).then_some(identity), is_pooled),
-            ),
-            ability,
-        ))
+        let identity = (!is_shared).then_some(identity);
+        let line = Line::new(pump, self.clone(), route, identity, is_pooled);
+        Ok(((client, line), ability))
     }
 
-    /// Runs the set-up statements, if there are any, and says how the session stands after them.
-    async fn set_up(
-        &self,
-        client: &Client,
-        pump: &mut Pump,
-    ) -> Result<Option<Vec<SimpleQueryRow>>> {
-        for sql in &self.config.setup {
-            match pump.drive(client.batch_execute(sql)).await {
-                Err(error) if pump.wire().loss().is_none() => return Err(Error::SetUp(error)),
-                outcome => outcome.map_err(|error| Error::NotConnected(pump.cause(error)))?,
-            }
-        }
-        if self.config.setup.is_empty() {
-            Ok(None)
-        } else {
-            ask(client, pump, STANDING).await.map(Some)
+    /// Runs the set-up statements, and asks for the session's [`STANDING`] after them.
+    async fn set_up(&self, client: &Client, pump: &mut Pump) -> Result<Vec<SimpleQueryRow>> {
+        // The line ends close any comment. Only a new transaction shows a new default.
+        let sql = format!("{}\n;BEGIN; COMMIT; {STANDING}", self.config.setup.join("\n;"));
+        match pump.drive(client.simple_query(&sql)).await {
+            Ok(messages) => Ok(rows_of(messages).last().into_iter().collect()),
+            Err(error) if pump.wire().loss().is_none() => Err(Error::SetUp(error)),
+            Err(error) => Err(Error::NotConnected(pump.cause(error))),
         }
     }
 
@@ -310,8 +288,12 @@ pub(super) async fn ask(
 ) -> Result<Vec<SimpleQueryRow>> {
     let messages = pump.drive(client.simple_query(sql)).await;
     let messages = messages.map_err(|error| Error::NotConnected(pump.cause(error)))?;
+    Ok(rows_of(messages).collect())
+}
+
+pub(super) fn rows_of(messages: Vec<SimpleQueryMessage>) -> impl Iterator<Item = SimpleQueryRow> {
     let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
-    Ok(messages.into_iter().filter_map(row).collect())
+    messages.into_iter().filter_map(row)
 }
 
 fn is_true(rows: &[SimpleQueryRow], column: usize) -> bool {

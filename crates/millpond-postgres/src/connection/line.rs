@@ -4,17 +4,23 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use millpond::Timer;
 use millpond_driver::{Monitor, Sighting, Stall, stop_after_grace, supervise};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
+use tokio_postgres::error::SqlState;
 
 use super::dial::{Route, Server};
 use super::inspector::{Action, Identity, Inspector};
-use crate::wire::{Pump, Status};
+use crate::wire::{Pump, Status, Uploads};
 
+const CANCEL_CODE: [u8; 4] = 80_877_102_u32.to_be_bytes();
 /// The limit on each half of a cancel request: connecting, and the server's confirmation.
 const CANCEL_LIMIT: Duration = Duration::from_secs(3);
+
+/// How long a statement may outlast its cancel requests, where nobody can see its session.
+const BLIND_LIMIT: Duration = Duration::from_secs(4);
 
 /// What becomes of a request whose caller has left, once it has outlasted its grace.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +30,7 @@ pub(super) enum Fate {
     StoppedUnlessWriting,
 }
 
+/// The socket, and the ways to find out what is going on at its other end.
 pub(crate) struct Line {
     pub(crate) pump: Pump,
     timer: Timer,
@@ -40,8 +47,17 @@ pub(super) struct Contact {
     identity: Option<Identity>,
     key: Vec<u8>,
     monitor: Arc<Monitor<Inspector>>,
-    /// Locked while a cancel request is on its way. True if one was sent and never confirmed.
-    cancelling: Arc<Mutex<bool>>,
+    is_pooled: bool,
+    uploads: Uploads,
+    /// Locked while a cancel request is on its way.
+    cancelling: Arc<Mutex<Cancels>>,
+}
+
+/// The cancel requests for the statement in flight.
+#[derive(Default)]
+struct Cancels {
+    sent: usize,
+    has_unconfirmed: bool,
 }
 
 impl Line {
@@ -55,7 +71,9 @@ impl Line {
         let inspector = || Inspector { server: server.clone(), address: route.address, is_pooled };
         let (monitor, key) =
             (server.monitors.at(route.address, inspector), pump.wire().key.clone());
-        let contact = Contact { server, route, identity, key, monitor, cancelling: Arc::default() };
+        let (uploads, cancelling) = (pump.uploads(), Arc::default());
+        let contact =
+            Contact { server, route, identity, key, monitor, is_pooled, uploads, cancelling };
         Self { pump, timer: Timer::new(), contact, is_stopping: false }
     }
 
@@ -75,37 +93,44 @@ impl Line {
             }
             output
         };
-        let outcome = supervise(timer, limit, call, || contact.ask(Action::Look)).await;
-        outcome.inspect_err(|&stall| self.note(stall))
+        let outcome = supervise(timer, limit, call, || contact.look()).await;
+        if let Err(Stall::Silent) = outcome {
+            self.pump.wire().lose(Stall::Silent);
+        }
+        outcome
     }
 
-    /// Sees to its end whatever is in flight. Afterwards no cancel request can hit a statement.
+    /// Waits for the end of whatever is in flight. Afterwards no cancel request can hit a statement.
     pub(super) async fn drain(&mut self, fate: Fate) {
         let Self { pump, timer, contact, is_stopping } = self;
-        let draining = supervise(timer, Duration::MAX, pump.drain(), || contact.ask(Action::Look));
+        let is_blind = fate != Fate::RunsOn && contact.identity.is_none();
+        let limit = if is_blind { BLIND_LIMIT } else { Duration::MAX };
+        let draining = supervise(timer, limit, pump.drain(), || contact.look());
         *is_stopping |= fate != Fate::RunsOn;
         let outcome = match fate {
             Fate::RunsOn => draining.await,
             _ => stop_after_grace(draining, || contact.stop(fate)).await.0,
         };
-        if *contact.cancelling.lock().await {
-            pump.wire().lose("a cancel request was not confirmed, and could hit a later statement");
+        if outcome.is_err() {
+            pump.wire().lose(Stall::Silent);
+        }
+        let cancels = std::mem::take(&mut *contact.cancelling.lock().await);
+        let mut wire = pump.wire();
+        // A pooler may confirm a request before it has passed it on. Only the statement's error
+        // shows that one has arrived.
+        let arrived = usize::from(wire.error == Some(SqlState::QUERY_CANCELED));
+        if cancels.has_unconfirmed || (contact.is_pooled && cancels.sent > arrived) {
+            wire.lose("a cancel request is unaccounted for, and could hit a later statement");
         }
         *is_stopping = false;
-        outcome.unwrap_or_else(|stall| self.note(stall));
-    }
-
-    fn note(&mut self, stall: Stall) {
-        if stall == Stall::Silent {
-            self.pump.wire().lose(stall);
-        }
     }
 
     /// Ends the session of a lost connection, whose server may not know and would keep its locks.
     pub(super) fn end_lost_session(&mut self, fate: Fate) {
         let wire = self.pump.wire();
         let is_at_work = wire.status != Status::Idle || wire.is_busy();
-        let may_end = fate != Fate::RunsOn || wire.loss() == Some(&Stall::Silent.to_string());
+        let is_silent = wire.loss().is_some_and(|loss| loss == Stall::Silent.to_string());
+        let may_end = fate != Fate::RunsOn || !wire.is_busy() || is_silent;
         // After an error that closed the connection, the server knows.
         if wire.loss().is_some() && is_at_work && may_end && wire.error.is_none() {
             drop(self.contact.ask(Action::EndSession));
@@ -119,13 +144,22 @@ impl Contact {
         self.monitor.ask((self.identity.clone(), action))
     }
 
+    /// A server that is still receiving a large request also waits for its client.
+    fn look(&self) -> impl Future<Output = Sighting> + use<> {
+        let is_receiving = self.uploads.may_be_under_way();
+        self.ask(Action::Look).map(move |sighting| match sighting {
+            Sighting::Idle if is_receiving => Sighting::Unclear,
+            other => other,
+        })
+    }
+
     async fn stop(&self, fate: Fate) {
         if fate == Fate::StoppedUnlessWriting
             && self.ask(Action::LookForWrites).await == Sighting::Running
         {
             return;
         }
-        let mut is_unconfirmed = self.cancelling.clone().lock_owned().await;
+        let mut cancels = self.cancelling.clone().lock_owned().await;
         let (server, mut route, key) = (self.server.clone(), self.route, self.key.clone());
         // In the background, since a socket is made within tokio and the caller may leave.
         millpond::spawn_in_background(async move {
@@ -136,14 +170,16 @@ impl Contact {
             };
             let request = async {
                 let length = (8 + key.len() as u32).to_be_bytes();
-                stream.write_all(&[&length, &[0x04, 0xd2, 0x16, 0x2e][..], &key].concat()).await?;
+                stream.write_all(&[&length, &CANCEL_CODE[..], &key].concat()).await?;
                 stream.flush().await?;
                 // The server closes the socket once it has signalled the session.
                 _ = stream.read_u8().await;
                 io::Result::Ok(())
             };
-            *is_unconfirmed |= timer.timeout(CANCEL_LIMIT, request).await.is_none();
+            cancels.sent += 1;
+            cancels.has_unconfirmed |= timer.timeout(CANCEL_LIMIT, request).await.is_none();
         });
+        // The lock is free again once that task has ended.
         drop(self.cancelling.lock().await);
     }
 }

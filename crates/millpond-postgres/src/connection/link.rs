@@ -1,7 +1,6 @@
 //! A connection's state, and how it gets ready for a call.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use futures::channel::oneshot;
 use millpond::Timer;
@@ -22,12 +21,15 @@ pub(crate) struct Link {
     pub(crate) line: Line,
     pub(super) placement: Placement,
     pub(super) statements: Statements,
-    /// The pool's count of migrations when the cache was last emptied.
-    pub(super) migrations: u64,
+    /// The schema's version when the cache was last emptied.
+    pub(super) schema_version: u64,
+    /// Whether it is this connection's turn to read the schema's checksum.
+    pub(super) reads_schema: bool,
     /// The settings by which the cached statements' literals were read.
     pub(super) reading: [Vec<u8>; 4],
-    pub(super) leftover: Leftover,
-    /// Whether a write was refused as read-only, which the borrower or the host may be the cause of.
+    /// `None` if whatever is in flight is the driver's own, which is never stopped.
+    pub(super) last_request: Option<Request>,
+    /// Whether a statement got an error that a read-only host gives. The borrower may be the cause too.
     pub(super) doubts_host: bool,
     pub(super) lease: LeaseState,
 }
@@ -44,9 +46,9 @@ pub(super) struct LeaseState {
     pub(super) guard: Guard,
 }
 
-/// The last request, as far as it matters should its caller leave.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Leftover {
+/// A request of the borrower, as far as it matters should its caller leave.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
     pub(super) traits: Traits,
     pub(super) is_in_transaction: bool,
     /// Whether it has begun to give rows. Its caller may then count on what it writes.
@@ -59,8 +61,9 @@ impl Link {
         let reading = line.pump.wire().reading.clone();
         Ok(Self {
             statements: Statements::new(shared.config.statements),
-            migrations: shared.migrations.load(Relaxed),
-            leftover: Leftover::default(),
+            schema_version: shared.schema.version(),
+            reads_schema: false,
+            last_request: None,
             doubts_host: false,
             lease: LeaseState::default(),
             reading,
@@ -73,6 +76,7 @@ impl Link {
 
     /// Replaces a connection that has failed before the lease did anything with it.
     pub(super) async fn reopen(&mut self) -> Result<()> {
+        self.line.end_lost_session(self.fate());
         let (shared, (sender, opened)) = (self.shared.clone(), oneshot::channel());
         // In the background, since a socket is made within tokio.
         millpond::spawn_in_background(async move {
@@ -94,7 +98,8 @@ impl Link {
         Ok(())
     }
 
-    /// Takes the connection out of its rest, and sees to the end of whatever an earlier call left.
+    /// Takes the connection out of its rest, waits for whatever an earlier call left in flight, and
+    /// rolls back a transaction that was dropped.
     pub(super) async fn settle(&mut self) {
         self.line.pump.wire().wake();
         loop {
@@ -102,16 +107,24 @@ impl Link {
                 let fate = self.fate();
                 Box::pin(self.line.drain(fate)).await;
             }
-            // Whatever is sent from here on is the driver's own, until a call says otherwise.
-            self.leftover = Leftover { traits: Traits::ENDS_TRANSACTION, ..Leftover::default() };
+            // If its caller had left, nobody has seen the error that aborted the transaction.
+            if self.last_request.take().is_some() && self.lease.guard.is_open() {
+                let wire = self.line.pump.wire();
+                if let (Status::Aborted, Some(code)) = (wire.status, &wire.error) {
+                    self.lease.guard.note_error(code);
+                }
+            }
             if !self.start_rollback() {
                 return;
             }
         }
     }
 
+    /// What becomes of the request in flight, now that nobody waits for it.
     pub(super) fn fate(&self) -> Fate {
-        let Leftover { traits, is_in_transaction, is_answering } = self.leftover;
+        let Some(Request { traits, is_in_transaction, is_answering }) = self.last_request else {
+            return Fate::RunsOn;
+        };
         let will_be_undone = !self.lease.is_used || self.lease.guard.is_rolling_back();
         if traits.contains(Traits::ENDS_TRANSACTION) {
             Fate::RunsOn
@@ -163,7 +176,7 @@ impl Link {
     /// Called when a statement is sent and again when its lease ends, by when it has committed.
     pub(super) fn note_changes(&mut self, traits: Traits) {
         if traits.contains(Traits::MIGRATES) {
-            self.shared.migrations.fetch_add(1, Relaxed);
+            self.shared.schema.note_change();
         }
         if traits.intersects(Traits::RESHAPES | Traits::DEALLOCATES) {
             self.forget_statements();

@@ -217,7 +217,14 @@ macro_rules! query_methods {
             /// is then as old as that entry.
             #[track_caller]
             pub fn prepare_cached<'a>(&'a self, sql: &'a str) -> impl Future<Output = Result<Statement>> + Send {
-                self.call(Call::new(sql, Params::Plain(&[]), Want::Cached)).map(move |reply| reply?.statement(sql, &[]))
+                self.prepare_typed_cached(sql, &[])
+            }
+
+            /// The same, with the types of its first parameters.
+            #[track_caller]
+            pub fn prepare_typed_cached<'a>(&'a self, sql: &'a str, types: &'a [Type]) -> impl Future<Output = Result<Statement>> + Send {
+                let call = Call { types, ..Call::new(sql, Params::Plain(&[]), Want::Cached) };
+                self.call(call).map(move |reply| reply?.statement(sql, types))
             }
         }
     }; };

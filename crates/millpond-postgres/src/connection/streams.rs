@@ -162,6 +162,18 @@ macro_rules! stream_methods {
                 async move { held.await?.query_raw(statement, params).await }
             }
 
+            /// As `query_raw`, with a type for each parameter.
+            #[track_caller]
+            pub fn query_typed_raw<$this, P, I>(&$this $($mut)? self, sql: &str, params: I)
+                -> impl Future<Output = Result<RowStream<$held>>> + Send
+            where
+                P: BorrowToSql + Send + Sync,
+                I: IntoIterator<Item = (P, Type)>,
+            {
+                let (held, (params, types)): (_, (Vec<P>, Vec<Type>)) = (self.hold(), params.into_iter().unzip());
+                async move { held.await?.query_raw((sql, &types), Owned::new(params)).await }
+            }
+
             /// Runs a `COPY .. TO STDOUT`, and streams its data.
             #[track_caller]
             pub fn copy_out<$this, S: ToStatement + ?Sized>(&$this $($mut)? self, statement: &S)

@@ -9,10 +9,12 @@ use millpond_driver::Attempts;
 use tokio_postgres::IsolationLevel;
 use tokio_postgres::error::SqlState;
 
+use tracing::Instrument;
+
 use super::{Call, Connection, Link, Params, Want};
 use crate::analysis::Traits;
 use crate::wire::Status;
-use crate::{Error, Result};
+use crate::{Error, Outcome, Result};
 
 /// The state of a lease's [`Transaction`]s.
 #[derive(Default)]
@@ -209,17 +211,20 @@ impl Connection {
         let mut attempts = Attempts::default();
         loop {
             let mut tx = TransactionBuilder { connection: self, options }.start().await?;
-            let is_outermost = tx.depth == 1 && tx.link().lease.guard.begin().is_some();
+            let mut may_repeat = tx.depth == 1 && tx.link().lease.guard.begin().is_some();
             let outcome = match work.clone()(&mut tx).await {
-                Ok(output) => tx.commit().await.map(|()| output).map_err(E::from),
+                Ok(output) => tx.commit().await.map(|()| output).map_err(|error| {
+                    // A commit that may have run must not run twice.
+                    may_repeat &= error.outcome() != Outcome::Unknown;
+                    E::from(error)
+                }),
                 Err(error) => {
                     // The work's error is the one to tell.
                     _ = tx.rollback().await;
                     Err(error)
                 }
             };
-            let may_repeat =
-                is_outermost && outcome.is_err() && self.link().lease.guard.has_lost_race;
+            may_repeat &= outcome.is_err() && self.link().lease.guard.has_lost_race;
             if !(may_repeat && attempts.again().await) {
                 return outcome;
             }
@@ -265,13 +270,20 @@ impl Link {
         }
         let sql = match self.lease.guard.levels.get(depth - 1) {
             Some(Level::Begin(_)) => "COMMIT".into(),
-            Some(Level::Savepoint(name)) => format!("RELEASE {name}"),
+            Some(Level::Savepoint(name)) => {
+                let sql = format!("RELEASE {name}");
+                // Should the caller leave now, a rollback to it would fail and abort the outer one.
+                self.lease.guard.levels.truncate(depth - 1);
+                sql
+            }
             None => return Err(Error::TransactionEnded { code: None }),
         };
         // A transaction with no statement has never begun.
         if self.line.pump.wire().owed.begin.take().is_none() {
             let call = Call::new(&sql, Params::Plain(&[]), Want::Batch);
-            let outcome = self.send(call, None, Traits::ENDS_TRANSACTION, false).await;
+            let span = self.span(&sql);
+            let outcome =
+                self.send(call, None, Traits::ENDS_TRANSACTION, false).instrument(span).await;
             outcome.inspect_err(|error| self.note_error(error))?;
         } else if self.lease.guard.error.is_some() {
             // Its `BEGIN` or its tenant was refused, and with that every statement.
@@ -295,7 +307,7 @@ impl Link {
     }
 
     /// Sends the rollback of a dropped transaction, unless it has to wait for a reply. Its locks
-    /// are then freed even if the lease makes no further call.
+    /// are then freed even if the lease makes no further call. Says whether it has dealt with one.
     pub(super) fn start_rollback(&mut self) -> bool {
         if !self.lease.guard.is_rolling_back() {
             return false;
@@ -311,11 +323,13 @@ impl Link {
             }
             Some(Level::Begin(_)) => {
                 (wire.owed.begin, self.lease.guard.is_ending) = (None, true);
-                has_begun.then(|| wire.send(&["ROLLBACK"]));
+                if has_begun {
+                    wire.send(&["ROLLBACK"]);
+                }
             }
             _ => {}
         }
-        self.leftover.traits = Traits::ENDS_TRANSACTION;
+        self.last_request = None;
         wire.nudge();
         true
     }

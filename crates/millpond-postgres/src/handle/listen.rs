@@ -8,11 +8,12 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use millpond::{Lease, Pool, Timer};
+use millpond_driver::Advice;
 use tokio_postgres::Notification;
 
 use crate::{Connection, Error, Postgres, PostgresPool, Result};
 
-/// How long a subscription may be quiet before it checks its connection and its pool.
+/// How long a subscription may be quiet before it checks its connection, its host and its pool.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(250);
 /// The server cuts a longer name short, so that it would stand for other channels too.
@@ -111,23 +112,31 @@ impl Listener {
             match self.timer.timeout(HEARTBEAT, link.line.pump.notification()).await {
                 Some(Some(heard)) => return Some(Event::Notification(heard)),
                 Some(None) => self.connection = None,
-                // A loss shows on the next round, after whatever came before it.
-                None => _ = link.ping().await,
+                None => match link.check_host().await {
+                    // A loss shows on the next round, after whatever came before it.
+                    Ok(Advice::Stay) | Err(_) => {}
+                    Ok(Advice::Leave) => self.connection = None,
+                    Ok(Advice::LeaveAll) => {
+                        self.pool.invalidate();
+                        self.connection = None;
+                    }
+                },
             }
         }
         None
     }
 }
 
-/// The pool makes the connection, with its choice of host and its pauses, and then lets it go.
+/// The pool makes the connection, with its choice of host and its pauses. It lets go only of one
+/// that listens, so a host that refuses costs no connections.
 async fn subscribe(pool: &Pool<Postgres>, channels: &[String]) -> Result<Connection> {
     let listen = |name: &String| format!("LISTEN \"{}\";", name.replace('"', "\"\""));
-    let mut connection = Lease::detach(pool.acquire().await?);
+    let mut connection = pool.acquire().await?;
     // This has the session cleaned, and a dead one replaced, before notifications are kept.
     connection.check_connection().await?;
     connection.link().line.pump.notifications = Some(Default::default());
     connection.batch_execute(&channels.iter().map(listen).collect::<String>()).await?;
-    Ok(connection)
+    Ok(Lease::detach(connection))
 }
 
 impl Stream for Subscription {

@@ -1,9 +1,11 @@
 //! What a session has, and how it is made like a new one.
 
 mod cleanup;
+mod schema;
 mod statements;
 mod tenant;
 
 pub(crate) use cleanup::Cleanup;
+pub(crate) use schema::Schema;
 pub(crate) use statements::{Key, Statements};
 pub use tenant::Tenant;

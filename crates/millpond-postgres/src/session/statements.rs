@@ -17,14 +17,23 @@ const LONGEST: usize = 64 * 1024;
 pub(crate) struct Key<'a> {
     pub(crate) sql: &'a str,
     pub(crate) types: &'a [Type],
-    /// The server checks a role's right to a schema only when it prepares.
-    pub(crate) role: Option<&'a str>,
+    pub(crate) scope: Scope<'a>,
+}
+
+/// A tenant's settings that the server looks at only when it prepares.
+#[derive(Clone, Copy, Default, Hash, PartialEq)]
+pub(crate) struct Scope<'a> {
+    /// For its rights to schemas.
+    pub(super) role: Option<&'a str>,
+    /// For the tables from which the parameters get their types.
+    pub(super) search_path: Option<&'a str>,
 }
 
 struct Entry {
     sql: String,
     types: Vec<Type>,
     role: Option<String>,
+    search_path: Option<String>,
     statement: Statement,
     class: Class,
 }
@@ -43,15 +52,23 @@ impl Statements {
     }
 
     pub(crate) fn get(&mut self, key: Key<'_>) -> Option<(Statement, Class)> {
-        let Entry { sql, types, role, statement, class } =
+        let Entry { sql, types, role, search_path, statement, class } =
             self.0.as_mut()?.get(&FxBuildHasher.hash_one(key))?;
-        (key == Key { sql, types, role: role.as_deref() }).then(|| (statement.clone(), *class))
+        let scope = Scope { role: role.as_deref(), search_path: search_path.as_deref() };
+        (key == Key { sql, types, scope }).then(|| (statement.clone(), *class))
     }
 
     pub(crate) fn put(&mut self, key: Key<'_>, statement: Statement, class: Class) {
         if let Some(cache) = self.0.as_mut().filter(|_| key.sql.len() <= LONGEST) {
-            let (sql, types, role) = (key.sql.into(), key.types.into(), key.role.map(Into::into));
-            cache.put(FxBuildHasher.hash_one(key), Entry { sql, types, role, statement, class });
+            let entry = Entry {
+                sql: key.sql.into(),
+                types: key.types.into(),
+                role: key.scope.role.map(Into::into),
+                search_path: key.scope.search_path.map(Into::into),
+                statement,
+                class,
+            };
+            cache.put(FxBuildHasher.hash_one(key), entry);
         }
     }
 

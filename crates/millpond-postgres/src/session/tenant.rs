@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::statements::Scope;
+
 /// A role and settings for row-level security, which last for one lease.
 ///
 /// They go to the server as values, never as SQL text, in the same write as the lease's next
@@ -41,6 +43,12 @@ impl Tenant {
             name => self.settings.push((name, value.to_string())),
         }
         self
+    }
+
+    /// What it changes of the way in which the server prepares a statement.
+    pub(crate) fn scope(&self) -> Scope<'_> {
+        let path = self.settings.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("search_path"));
+        Scope { role: self.role.as_deref(), search_path: path.map(|(_, value)| &**value) }
     }
 
     /// The role comes last, as it may lack the right to the others.

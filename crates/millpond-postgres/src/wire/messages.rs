@@ -1,4 +1,17 @@
 //! The few messages of the protocol that the driver writes or reads by itself.
+//!
+//! | Tag | To the server | From the server |
+//! |---|---|---|
+//! | `P`, `1` | Parse | ParseComplete |
+//! | `B`, `2` | Bind | BindComplete |
+//! | `C`, `3` | Close | CommandComplete, CloseComplete |
+//! | `D`, `t`, `T`, `n` | Describe | the parameters, the columns, or no columns |
+//! | `E` | Execute | an error |
+//! | `Q`, `I` | a simple query | the query was empty |
+//! | `S`, `Z` | Sync, which ends a request | a setting's value, ReadyForQuery |
+//! | `H`, `X` | Flush, Terminate | |
+//! | `f`, `G`, `c` | CopyFail | the start of a copy in, the end of a copy out |
+//! | `K`, `N`, `A` | | the key for cancel requests, a notice, a notification |
 
 use bytes::{BufMut, BytesMut};
 

@@ -13,6 +13,7 @@ mod pump;
 mod replies;
 mod requests;
 mod resting;
+mod uploads;
 
 use std::io;
 use std::pin::{Pin, pin};
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Buf, BytesMut};
-use millpond_driver::Stream;
+use millpond_driver::{Follower, Stream};
 use rustc_hash::FxHashMap;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio_postgres::error::SqlState;
@@ -28,6 +29,7 @@ use tokio_postgres::error::SqlState;
 pub(crate) use messages::{Script, parse};
 pub(crate) use pump::Pump;
 pub(crate) use requests::UNDO_SHIELD;
+pub(crate) use uploads::Uploads;
 
 use crate::session::{Cleanup, Tenant};
 
@@ -37,8 +39,9 @@ const FULL: usize = 64 * 1024;
 const HUGE: usize = 16 << 20;
 
 pub(crate) struct Wire {
-    /// Or else why the connection is lost.
+    /// The socket, or why the connection is lost.
     stream: Result<Stream, String>,
+    follower: Follower,
     from_client: BytesMut,
     to_server: Script,
     needs_flush: bool,
@@ -81,9 +84,11 @@ pub(crate) struct Owed {
     pub(crate) begin: Option<String>,
 }
 
+/// One of the client's prepared statements, kept so that it can be sent again.
 struct Parsed {
     /// The text and the parameters' types, as in a Parse message.
     body: Vec<u8>,
+    /// As in a RowDescription message.
     columns: Vec<u8>,
 }
 
@@ -97,6 +102,7 @@ pub(crate) enum Manner {
     CopyIn,
 }
 
+/// How far a request has come. Before `Running`, an error means that its statement has not run.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Stage {
     Unsent,
@@ -129,6 +135,7 @@ struct Flight {
     statement: Option<Vec<u8>>,
     /// The end of a copy. The client takes that for success, but the commit is still to come.
     held_back: Vec<u8>,
+    upload: uploads::Upload,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -149,6 +156,7 @@ impl Wire {
     fn new(stream: Stream) -> Self {
         Self {
             stream: Ok(stream),
+            follower: Follower::default(),
             from_client: BytesMut::new(),
             to_server: Script::default(),
             needs_flush: false,
@@ -198,8 +206,10 @@ impl Wire {
 
     /// Moves what bytes it can, and says whether any moved.
     fn advance(&mut self, cx: &mut Context<'_>) -> bool {
-        if self.stream.is_err() {
-            return false;
+        let Ok(stream) = &mut self.stream else { return false };
+        if let Err(error) = self.follower.follow(stream, true) {
+            self.lose(error);
+            return true;
         }
         let has_taken = self.take_requests();
         // Read even if the write has failed: the server's last words say what has run.
@@ -227,6 +237,9 @@ impl Wire {
         }
         if self.needs_flush {
             self.needs_flush = Pin::new(stream).poll_flush(cx)?.is_pending();
+        }
+        if let Some(flight) = &mut self.flight {
+            flight.upload.add(before - bytes.len());
         }
         Ok(bytes.len() < before)
     }

@@ -144,9 +144,9 @@ impl Pump {
             has_news = true;
             match message {
                 Some(Ok(AsyncMessage::Notification(notification))) => {
-                    self.notifications
-                        .iter_mut()
-                        .for_each(|all| all.push_back(notification.clone()));
+                    if let Some(all) = &mut self.notifications {
+                        all.push_back(notification);
+                    }
                 }
                 Some(Ok(AsyncMessage::Notice(notice))) => {
                     let (severity, text) = (notice.severity(), notice.message());

@@ -81,7 +81,18 @@ impl Wire {
                 true
             }
             // The answers to a Parse and a Describe, which the client may not have sent.
-            (b'1' | b't', kind) => kind == Kind::Prepare,
+            (b'1', kind) => kind == Kind::Prepare,
+            (b't', Kind::Prepare) => {
+                // The client encodes values for these types, so a repeat must not infer others.
+                if let Some(parsed) =
+                    flight.statement.as_ref().and_then(|name| self.statements.get_mut(name))
+                {
+                    parsed.body.truncate(string(&parsed.body).0.len() + 1);
+                    parsed.body.extend_from_slice(body);
+                }
+                true
+            }
+            (b't', _) => false,
             (b'T' | b'n', kind) if kind != Kind::Simple => {
                 let parsed =
                     flight.statement.as_ref().and_then(|name| self.statements.get_mut(name));
@@ -98,7 +109,9 @@ impl Wire {
             // The server now waits for data, which this call has no way to send.
             (b'G', kind @ (Kind::Execute | Kind::Simple)) => {
                 put(&mut self.to_server.bytes, b'f', &[b"use `copy_in` for this statement\0"]);
-                (kind == Kind::Execute).then(|| put(&mut self.to_server.bytes, b'S', &[]));
+                if kind == Kind::Execute {
+                    put(&mut self.to_server.bytes, b'S', &[]);
+                }
                 false
             }
             (b'c', Kind::Execute) | (b'C', Kind::CopyIn { .. }) => {

@@ -28,11 +28,6 @@ impl Wire {
     /// Starts a request of the driver's own, which with no statements is a ping. Nothing may be in flight.
     pub(crate) fn send(&mut self, statements: &[&str]) {
         statements.iter().for_each(|sql| self.to_server.run(sql));
-        self.send_messages(&[]);
-    }
-
-    pub(crate) fn send_messages(&mut self, messages: &[u8]) {
-        self.to_server.bytes.put_slice(messages);
         put(&mut self.to_server.bytes, b'S', &[]);
         (self.flight, self.error) = (Some(Flight::default()), None);
     }
@@ -42,11 +37,14 @@ impl Wire {
         self.expect(Manner::Plain);
         self.to_server.statements = 0;
         self.to_server.bytes.put_slice(&std::mem::take(&mut self.closes));
-        (self.status != Status::Idle).then(|| self.to_server.run("ROLLBACK"));
-        let is_due = self.owed.cleaning && !self.is_shared;
-        is_due.then(|| self.cleanup.write(&mut self.to_server, None));
+        if self.status != Status::Idle {
+            self.to_server.run("ROLLBACK");
+        }
+        if self.owed.cleaning && !self.is_shared {
+            self.cleanup.write(&mut self.to_server, None);
+        }
         let cleaning = self.to_server.statements;
-        self.send_messages(&[]);
+        self.send(&[]);
         self.flight = Some(Flight { cleaning, ..Flight::default() });
     }
 

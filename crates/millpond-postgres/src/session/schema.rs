@@ -1,0 +1,72 @@
+//! Notices changes of the schema, after which a pool's cached statements are prepared anew.
+//!
+//! Most changes make a stale statement fail before it runs, and it is then sent again. Two kinds do
+//! not: a parameter keeps its old type if the server can convert that, and the client keeps what it
+//! knows of enums and composite types. So a pool that is in use also reads a checksum now and then.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+const PAUSE: Duration = Duration::from_secs(3);
+/// On a large catalogue, the pause is this many times as long as a reading takes.
+const PAUSE_FACTOR: u32 = 30;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Schema {
+    /// Counts the changes that may have happened.
+    version: AtomicU64,
+    checksum: AtomicI64,
+    started: Instant,
+    /// In milliseconds since `started`.
+    next_reading: AtomicU64,
+}
+
+impl Schema {
+    /// Covers the names and types of columns, and the values of enums. The server's own objects,
+    /// temporary tables and partitions are left out.
+    pub(crate) const CHECKSUM: &str = "SELECT pg_catalog.sum(part) FROM (\
+        SELECT pg_catalog.hashname(relname) # pg_catalog.hashname(attname) # pg_catalog.hashoid(atttypid) \
+        FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_class ON pg_class.oid = attrelid \
+        WHERE attrelid >= 16384 AND attnum > 0 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'c') \
+        AND relpersistence <> 't' AND NOT relispartition \
+        UNION ALL SELECT pg_catalog.hashname(enumlabel) FROM pg_catalog.pg_enum \
+        UNION ALL SELECT 0) parts (part)";
+
+    /// The first reading counts as a change, so a new pool need not wait for one.
+    pub(crate) fn new() -> Self {
+        Self {
+            version: AtomicU64::new(0),
+            checksum: AtomicI64::new(i64::MIN),
+            started: Instant::now(),
+            next_reading: AtomicU64::new(PAUSE.as_millis() as u64),
+        }
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Relaxed)
+    }
+
+    pub(crate) fn note_change(&self) {
+        self.version.fetch_add(1, Relaxed);
+    }
+
+    /// True for the one caller that is to make a reading which is due.
+    pub(crate) fn claim_reading(&self) -> bool {
+        let due = self.next_reading.load(Relaxed);
+        self.after(Duration::ZERO) >= due
+            && (self.next_reading)
+                .compare_exchange(due, self.after(PAUSE_AFTER_FAILURE), Relaxed, Relaxed)
+                .is_ok()
+    }
+
+    pub(crate) fn note_reading(&self, checksum: i64, took: Duration) {
+        if self.checksum.swap(checksum, Relaxed) != checksum {
+            self.note_change();
+        }
+        self.next_reading.store(self.after(PAUSE.max(took * PAUSE_FACTOR)), Relaxed);
+    }
+
+    fn after(&self, pause: Duration) -> u64 {
+        (self.started.elapsed() + pause).as_millis() as u64
+    }
+}
