@@ -200,3 +200,15 @@ async fn urls_work_as_providers_and_other_clients_write_them() {
         !SERVER.is_mariadb()
     );
 }
+
+#[tokio::test]
+async fn first_answer_costs_one_round_trip_more_than_on_the_bare_client() {
+    let (db, proxy) = (Database::new().await, Proxy::to(SERVER.port()));
+    let url = format!("{}?prefer_socket=false", proxy.url(&db.url));
+    let mut bare = Conn::from_url(&url).await.unwrap();
+    bare.exec_drop("SELECT n FROM t", ()).await.unwrap();
+    let theirs = proxy.round_trips();
+    let mut lease = pool_of(1, at(&url)).acquire().await.unwrap();
+    lease.exec_drop("SELECT n FROM t", ()).await.unwrap();
+    assert_eq!(proxy.round_trips() - theirs, theirs + 1);
+}

@@ -128,14 +128,14 @@ pub struct Bench {
     section: &'static str,
     has_chosen: bool,
     is_headed: bool,
-    /// The title, ratio and target of each row that has a target.
-    pub targeted: Vec<(String, f64, f64)>,
+    /// The title and ratio of each row that has a target, where the peers have their defaults.
+    pub charted: Vec<(String, f64)>,
 }
 
 impl Bench {
     pub fn new(arguments: Vec<String>) -> Self {
-        let (sections, section, has_chosen, is_headed, targeted) = Default::default();
-        Self { arguments, sections, section, has_chosen, is_headed, targeted }
+        let (sections, section, has_chosen, is_headed, charted) = Default::default();
+        Self { arguments, sections, section, has_chosen, is_headed, charted }
     }
 
     pub fn section(&mut self, name: &'static str) {
@@ -213,8 +213,9 @@ impl Bench {
             show(&samples[0]),
             peers.join("; ")
         );
-        let full_title = format!("{}: {title}", self.section);
-        self.targeted.extend(target.map(|target| (full_title, ratio, target)));
+        if target.is_some() && !self.section.contains("like for like") {
+            self.charted.push((format!("{}: {title}", self.section).replace('`', ""), ratio));
+        }
     }
 }
 

@@ -42,7 +42,7 @@ fn main() -> std::io::Result<()> {
     overload::run(&mut bench)?;
     bench.check_choice()?;
     match std::env::var("BENCH_CHART") {
-        Ok(path) => std::fs::write(path, chart::draw(&bench.targeted)),
+        Ok(path) => std::fs::write(path, chart::draw(&bench.charted)),
         Err(_) => Ok(()),
     }
 }

@@ -188,8 +188,10 @@ fn from_cold(url: &str) -> Vec<Entrant> {
     vec![
         Entrant::once("", async move || {
             let pool = self::ours(&ours, Pings::AsByDefault);
-            perform!(Work::Read, &mut pool.acquire().await.unwrap());
-            pool
+            let mut lease = pool.acquire().await.unwrap();
+            perform!(Work::Read, &mut lease);
+            // On return it would read the catalogue, during the next entrant's turn.
+            (pool, millpond::Lease::detach(lease))
         }),
         Entrant::once("no pool", async move || {
             let mut conn = Conn::new(over_tcp(&bare)).await.unwrap();

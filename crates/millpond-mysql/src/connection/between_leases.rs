@@ -212,15 +212,17 @@ impl Connection {
         // A rollback warns of tables that it could not restore.
         let may_warn = self.ledger.has_warnings || self.ledger.transaction.is_some();
         let rollback = self.ledger.transaction.map(|_| self.baseline.ending(false));
+        let last =
+            if may_warn { Some(TIDY_AFTER_WARNINGS) } else { self.ledger.made_id.then_some(TIDY) };
         let steps = rollback.into_iter().chain(putting_back.iter().map(String::as_str));
-        let steps: Vec<_> =
-            steps.chain([if may_warn { TIDY_AFTER_WARNINGS } else { TIDY }]).collect();
+        let steps: Vec<_> = steps.chain(last).collect();
         for sql in self.baseline.batched(&steps) {
             if unless_refused(raw.query_drop(sql).await)?.is_none() {
                 return Ok(false);
             }
         }
         self.ledger.note_tidied(self.probe.autocommit);
+        self.ledger.set_counts_foreign(last.is_none());
         Ok(true)
     }
 
