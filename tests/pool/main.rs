@@ -8,6 +8,7 @@ mod closing;
 mod diagnosis;
 mod failing;
 mod finishing;
+mod instant_resets;
 mod late_polls;
 mod lending;
 mod overload;

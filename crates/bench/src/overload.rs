@@ -22,9 +22,9 @@ use crate::pings::{Pings, SIZE};
 const CALL: &str = "SELECT CAST(? + SLEEP(0.02) AS SIGNED)";
 const CALLERS_TIMEOUT: Duration = ms(250);
 /// In times the capacity. They follow one another with no rest, as a rising load does.
-const LOADS: [f64; 7] = [0.5, 0.9, 1.2, 2.0, 3.0, 5.0, 10.0];
-const SETTLING: Duration = ms(1500);
-const MEASURED: Duration = ms(1000);
+const LOADS: [f64; 6] = [0.5, 0.9, 1.1, 1.5, 3.0, 10.0];
+const SETTLING: Duration = ms(800);
+const MEASURED: Duration = ms(1500);
 
 /// Makes one call, and gives its answer, which should be the number that it was given.
 type Caller = Box<dyn Fn(i64) -> BoxFuture<'static, Option<i64>>>;
@@ -175,7 +175,9 @@ async fn climb(call: Caller, capacity: f64) -> Vec<f64> {
         };
     let mut shares = Vec::new();
     for load in LOADS {
-        offer(load * capacity, SETTLING).await;
+        // Under slight overload, the wait takes a while to grow to the callers' timeout.
+        let filling = if load > 1.0 { CALLERS_TIMEOUT.div_f64(load - 1.0) } else { Duration::ZERO };
+        offer(load * capacity, SETTLING + filling).await;
         shares.push(offer(load * capacity, MEASURED).await / capacity);
     }
     calls.join_all().await;
@@ -184,7 +186,9 @@ async fn climb(call: Caller, capacity: f64) -> Vec<f64> {
 
 pub fn run(bench: &mut Bench) -> std::io::Result<()> {
     bench.section("Overload");
-    if !bench.is_chosen("calls served in time") {
+    let chosen: Vec<_> =
+        ENTRANTS.iter().filter(|(name, _)| bench.is_chosen(&format!("served by {name}"))).collect();
+    if chosen.is_empty() {
         return Ok(());
     }
     let server = MySqlServer::start();
@@ -192,12 +196,16 @@ pub fn run(bench: &mut Bench) -> std::io::Result<()> {
     println!("\n## Overload\n\nCalls served in time, of a capacity of {capacity:.0} a second.\n");
     println!("| Load | {} |", LOADS.map(|load| format!("{load}x")).join(" | "));
     println!("|---|{}", "---|".repeat(LOADS.len()));
-    let lines = ENTRANTS.map(|(name, make)| {
+    let lines = chosen.into_iter().map(|&(name, make)| {
         let shares = TOKIO.block_on(async { climb(make(&server.url()), capacity).await });
         let cells: Vec<_> = shares.iter().map(|share| format!("{:.0}%", share * 100.0)).collect();
         println!("| {name} | {} |", cells.join(" | "));
         (name, shares)
     });
+    let lines: Vec<_> = lines.collect();
+    if lines.len() < ENTRANTS.len() {
+        return Ok(());
+    }
     std::fs::write(
         concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/overload.svg"),
         chart::draw_overload(&LOADS, &lines),

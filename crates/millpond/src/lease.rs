@@ -132,7 +132,7 @@ impl<R: Resource> Lease<R> {
         event!(TRACE, pool = backend.settings.name, slot = entry.slot, ?verdict, "return");
         match verdict {
             Verdict::Keep => Shared::take_back_clean(entry, now),
-            _ => Shared::take_back(entry, verdict),
+            _ => Shared::take_back_unclean(entry, verdict),
         }
     }
 

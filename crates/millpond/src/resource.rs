@@ -130,6 +130,10 @@ pub trait Resource: Send + Sync + 'static {
 
     /// Whether every lease leaves its item `Dirty`, for an item that cannot tell what its borrower
     /// did. `reset` then runs between any two borrowers. By default: no.
+    ///
+    /// If that `reset` has never awaited anything and takes only microseconds, it runs as the lease
+    /// is dropped, like `condition`. For a resource that [blocks](Self::is_blocking), it does so only
+    /// on a thread of `acquire_blocking` or `run_blocking`.
     fn resets_after_every_lease(&self) -> bool {
         false
     }

@@ -36,7 +36,7 @@ impl fmt::Display for Holder {
     }
 }
 
-/// Where a slot's holder is noted. Only the thread that has the item writes here, with plain
+/// A slot's holder, and its counts. Only the thread that has the item writes here, with plain
 /// stores, so lending needs no lock. A reader that races with a change of hands may pair one
 /// holder's name with the next one's time.
 #[derive(Default)]
@@ -45,6 +45,7 @@ pub(crate) struct HolderRecord {
     caller: AtomicCell<Option<&'static Location<'static>>>,
     since: AtomicU64,
     leases: AtomicU64,
+    resets: AtomicU64,
     has_label: AtomicBool,
     label: Mutex<Cow<'static, str>>,
 }
@@ -76,6 +77,14 @@ impl HolderRecord {
     #[inline]
     pub(crate) fn leases(&self) -> u64 {
         self.leases.load(Relaxed)
+    }
+
+    pub(crate) fn count_reset(&self) {
+        self.resets.store(self.resets() + 1, Relaxed);
+    }
+
+    pub(crate) fn resets(&self) -> u64 {
+        self.resets.load(Relaxed)
     }
 
     pub(crate) fn held_since(&self) -> Option<Time> {

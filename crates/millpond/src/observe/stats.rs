@@ -44,7 +44,7 @@ pub struct Stats {
 
     /// Leases given. In an error's stats, this may lag by a quarter of a second.
     pub acquires: u64,
-    /// Dirty items that were sent to `reset`.
+    /// Dirty items that were sent to `reset`. It may lag in the same way.
     pub resets: u64,
     /// Items made.
     pub created: u64,

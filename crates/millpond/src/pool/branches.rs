@@ -109,7 +109,7 @@ impl<R: Resource> Pool<R> {
 
 pub(super) fn own_stats<R: Resource>(pool: &Arc<Shared<R>>) -> Stats {
     pool.update(|state| {
-        state.count_acquires();
+        state.count_uses();
         state.stats()
     })
 }

@@ -4,6 +4,7 @@ use super::Pool;
 use crate::error::{Error, RunError};
 use crate::lease::{Ending, Lease};
 use crate::resource::{CloseReason, Condition, Resource};
+use crate::run::allow_thread_to_block;
 
 impl<R: Resource> Pool<R> {
     /// Acquires an item, runs `work` on it and returns it. [`Resource::on_error`] judges an error.
@@ -102,7 +103,11 @@ impl<R: Resource> Pool<R> {
         let acquire = self.acquire();
         async move {
             let mut lease = acquire.await?;
-            Ok(blocking::unblock(move || work(&mut lease)).await)
+            let on_thread = move || {
+                allow_thread_to_block();
+                work(&mut lease)
+            };
+            Ok(blocking::unblock(on_thread).await)
         }
     }
 }

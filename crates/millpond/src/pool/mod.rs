@@ -16,7 +16,7 @@ use crate::lease::Lease;
 use crate::lend::{Acquire, Shared};
 use crate::observe::{Report, Stats};
 use crate::resource::Resource;
-use crate::run::TaskKind;
+use crate::run::{TaskKind, allow_thread_to_block};
 use crate::settings::Settings;
 use crate::state::{State, Wait};
 use crate::time::rounded;
@@ -120,6 +120,9 @@ impl<R: Resource> Pool<R> {
     #[inline]
     #[track_caller]
     pub fn acquire_blocking(&self) -> Result<Lease<R>, Error> {
+        if self.shared.is_blocking() {
+            allow_thread_to_block();
+        }
         futures_lite::future::block_on(self.acquire())
     }
 

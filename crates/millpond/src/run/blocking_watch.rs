@@ -4,6 +4,7 @@
 //! tasks. So it goes there only if the last call of the same method left its thread free. Until
 //! then it runs on the [`worker`](super::worker), where blocking holds up nobody.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -29,6 +30,11 @@ impl BlockingWatch {
         if self.left_thread_free.load(Relaxed) { TaskKind::Call } else { TaskKind::MayBlock }
     }
 
+    /// Whether its calls end at once, so that a task would cost more than they do.
+    pub(crate) fn is_instant(&self) -> bool {
+        self.left_thread_free.load(Relaxed) && !self.has_awaited()
+    }
+
     /// Whether any of its calls has had to wait.
     pub(crate) fn has_awaited(&self) -> bool {
         self.has_awaited.load(Relaxed)
@@ -52,6 +58,19 @@ impl BlockingWatch {
             poll
         })
     }
+}
+
+thread_local! {
+    static THREAD_MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Notes that this thread is one on which the user calls a blocking client.
+pub(crate) fn allow_thread_to_block() {
+    THREAD_MAY_BLOCK.set(true);
+}
+
+pub(crate) fn thread_may_block() -> bool {
+    THREAD_MAY_BLOCK.get()
 }
 
 /// A needless store would take the cache line from every other core.

@@ -11,9 +11,9 @@ mod timer;
 pub(crate) mod timer_thread;
 pub(crate) mod worker;
 
-pub(crate) use blocking_watch::BlockingWatches;
+pub(crate) use blocking_watch::{BlockingWatches, allow_thread_to_block, thread_may_block};
 pub(crate) use jobs::Backend;
-pub(crate) use runtime::{Origin, Runtimes};
+pub(crate) use runtime::{Origin, Runtimes, run_in_place};
 pub(crate) use task_kind::TaskKind;
 pub use timer::Timer;
 

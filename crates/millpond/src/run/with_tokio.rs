@@ -22,6 +22,7 @@ use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 
 use super::task_kind::TaskKind;
 use super::{timer_thread, worker};
+use crate::panics::contain;
 use crate::resource::CloseReason;
 
 /// The runtime that outlives all others. Its thread drives sockets and drivers' tasks, and never
@@ -44,6 +45,22 @@ thread_local! {
 
 pub(super) fn spawn_in_background(task: impl Future<Output = ()> + Send + 'static) {
     BACKGROUND.spawn(task);
+}
+
+/// Runs a resource's code on the current thread, as if in a task of the pool. `None` if it panics.
+pub(crate) fn run_in_place<T>(code: impl FnOnce() -> T) -> Option<T> {
+    as_own_task(&BACKGROUND, code)
+}
+
+fn as_own_task<T>(runtime: &Handle, code: impl FnOnce() -> T) -> Option<T> {
+    // The thread also runs the user's code, so the mark must not stay.
+    let was_in_own_task = IS_IN_OWN_TASK.replace(true);
+    let output = contain(|| {
+        let _inside = runtime.enter();
+        code()
+    });
+    IS_IN_OWN_TASK.set(was_in_own_task);
+    output
 }
 
 /// The callers' runtime, as one pool uses it.
@@ -160,15 +177,8 @@ fn spawn_on_own_thread(
     }
     let task = async move {
         let mut task = pin!(task);
-        poll_fn(|cx| {
-            let _inside = runtime.enter();
-            // Temporary threads also run the user's code, so the mark must not stay.
-            let was_in_own_task = IS_IN_OWN_TASK.replace(true);
-            let poll = task.as_mut().poll(cx);
-            IS_IN_OWN_TASK.set(was_in_own_task);
-            poll
-        })
-        .await;
+        poll_fn(|cx| as_own_task(&runtime, || task.as_mut().poll(cx)).unwrap_or(Poll::Ready(())))
+            .await;
     };
     if kind == TaskKind::BlockingCall { worker::spawn_blocking(task) } else { worker::spawn(task) }
 }

@@ -6,6 +6,8 @@ use crate::resource::CloseReason;
 
 pub(super) use worker::spawn as spawn_in_background;
 
+pub(crate) use crate::panics::contain as run_in_place;
+
 /// No item is tied to a caller's runtime here, so there is no such value.
 #[derive(Clone)]
 pub(crate) enum Origin {}

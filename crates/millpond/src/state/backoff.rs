@@ -92,6 +92,7 @@ impl Backoff {
     }
 
     /// While creates fail, the earliest time for the next.
+    #[inline]
     pub(super) fn retry_at(&self) -> Option<Time> {
         self.current().map(|outage| outage.retry_at)
     }

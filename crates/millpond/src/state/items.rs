@@ -199,8 +199,8 @@ impl<T, Reply> State<T, Reply> {
     /// The waiter is the item's holder from now on, so it is named even if nobody polls it.
     #[inline]
     fn choose_waiter(&mut self, entry: &Entry<T>) -> Option<Reply> {
-        let (waiter, reply) = self.overload.poll_next(&mut self.queue, self.now)?;
-        entry.holder.set(waiter.caller, self.now);
+        let (caller, reply) = self.overload.poll_next(&mut self.queue, self.now)?;
+        entry.holder.set(caller, self.now);
         Some(reply)
     }
 
@@ -233,7 +233,7 @@ impl<T, Reply> State<T, Reply> {
 
     fn start_reset(&mut self, entry: Box<Entry<T>>) {
         self.slots.set_state(entry.slot, SlotState::Resetting, self.now);
-        self.counters.resets += 1;
+        entry.holder.count_reset();
         self.effects.push(Effect::Start(Job::Reset(entry)));
     }
 

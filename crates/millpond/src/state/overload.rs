@@ -15,7 +15,7 @@
 
 use std::time::Duration;
 
-use super::queue::{Queue, Waiter};
+use super::queue::{Queue, Served};
 use super::trend::Trend;
 use crate::time::{CLOCK_LAG, Time};
 
@@ -53,7 +53,7 @@ impl Overload {
         &mut self,
         queue: &mut Queue<Reply>,
         now: Time,
-    ) -> Option<(Waiter, Reply)> {
+    ) -> Option<Served<Reply>> {
         match self.order {
             Order::OldestFirst => queue.serve_oldest(),
             Order::Paused { .. } => None,
@@ -67,7 +67,7 @@ impl Overload {
         queue: &mut Queue<Reply>,
         patience: Duration,
         now: Time,
-    ) -> Option<(Waiter, Reply)> {
+    ) -> Option<Served<Reply>> {
         let doomed = self.doomed_waits(patience);
         if doomed.contains(&(now - queue.oldest()?.since))
             && let Some(younger) = queue.serve_oldest_after(now.before(doomed.start))

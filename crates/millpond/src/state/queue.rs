@@ -39,6 +39,9 @@ pub(super) struct Waiter {
     pub(super) has_own_timeout: bool,
 }
 
+/// The code that a served waiter is in, and the way to answer it.
+pub(super) type Served<Reply> = (&'static Location<'static>, Reply);
+
 /// A ring that has grown past this is given back once it is empty.
 const KEPT_CAPACITY: usize = 4096;
 /// Fewer gaps than this are never worth a pass over the ring.
@@ -105,18 +108,18 @@ impl<Reply> Queue<Reply> {
 
     /// Takes out the oldest waiter, to give it an item.
     #[inline]
-    pub(super) fn serve_oldest(&mut self) -> Option<(Waiter, Reply)> {
+    pub(super) fn serve_oldest(&mut self) -> Option<Served<Reply>> {
         let Place { waiter, reply } = self.ring.pop_front()?;
         self.served += 1;
         self.count_out(1);
-        Some((waiter, reply?))
+        Some((waiter.caller, reply?))
     }
 
     /// Takes out the oldest waiter that joined after `time`, to give it an item.
-    pub(super) fn serve_oldest_after(&mut self, time: Time) -> Option<(Waiter, Reply)> {
+    pub(super) fn serve_oldest_after(&mut self, time: Time) -> Option<Served<Reply>> {
         let start = self.ring.partition_point(|place| place.waiter.since <= time);
         let mut places = self.ring.range_mut(start..);
-        let chosen = places.find_map(|place| Some((place.waiter, place.reply.take()?)))?;
+        let chosen = places.find_map(|place| Some((place.waiter.caller, place.reply.take()?)))?;
         self.served += 1;
         self.count_out(1);
         Some(chosen)
@@ -154,9 +157,14 @@ impl<Reply> Queue<Reply> {
     #[inline]
     fn count_out(&mut self, leavers: usize) {
         self.len -= leavers;
-        if self.ring.len() > self.len {
-            self.remove_gaps();
+        if self.ring.len() > self.len || self.len == 0 {
+            self.tidy();
         }
+    }
+
+    #[inline(never)]
+    fn tidy(&mut self) {
+        self.remove_gaps();
         if self.len == 0 && self.ring.capacity() > KEPT_CAPACITY {
             self.ring = VecDeque::new();
         }

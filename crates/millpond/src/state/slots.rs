@@ -28,6 +28,7 @@ pub(super) struct Slots {
     expiring: usize,
     expected: Expected,
     leases_of_freed_slots: u64,
+    resets_of_freed_slots: u64,
 }
 
 pub(super) struct Slot {
@@ -92,6 +93,7 @@ impl Slots {
             expiring: 0,
             expected: Expected::default(),
             leases_of_freed_slots: 0,
+            resets_of_freed_slots: 0,
         }
     }
 
@@ -155,6 +157,11 @@ impl Slots {
         self.leases_of_freed_slots + self.iter().map(|(_, slot)| slot.holder.leases()).sum::<u64>()
     }
 
+    /// The same for resets.
+    pub(super) fn count_resets(&self) -> u64 {
+        self.resets_of_freed_slots + self.iter().map(|(_, slot)| slot.holder.resets()).sum::<u64>()
+    }
+
     /// Takes a slot for a create, if there is room.
     pub(super) fn reserve(&mut self, now: Time) -> Option<usize> {
         let id = self.table.insert(Slot {
@@ -206,6 +213,7 @@ impl Slots {
         let mut slot = self.table.remove(id);
         set_counted(&mut slot.is_expiring, false, &mut self.expiring);
         self.leases_of_freed_slots += slot.holder.leases();
+        self.resets_of_freed_slots += slot.holder.resets();
         if self.permits_owed > 0 {
             self.permits_owed -= 1;
             slot.permit.forget();

@@ -68,7 +68,7 @@ impl<T, Reply> State<T, Reply> {
 
     fn inspect(&mut self) {
         let next = self.mark_expiring().min(self.warn_of_long_leases()).min(self.inspect_idle());
-        self.count_acquires();
+        self.count_uses();
         self.slots.expected_mut().forget_waits();
         self.deadlines.clear(Deadline::AfterUse);
         self.deadlines.clear(Deadline::ItemDue);

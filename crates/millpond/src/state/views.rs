@@ -14,9 +14,10 @@ const HOLDERS_NAMED: usize = 5;
 const CAUSE_RELEVANT_FOR: Duration = Duration::from_secs(60);
 
 impl<T, Reply> State<T, Reply> {
-    /// Brings `acquires` up to date, which takes a pass over the slots.
-    pub(crate) fn count_acquires(&mut self) {
+    /// Brings `acquires` and `resets` up to date, which takes a pass over the slots.
+    pub(crate) fn count_uses(&mut self) {
         self.counters.acquires = self.slots.count_leases();
+        self.counters.resets = self.slots.count_resets();
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -41,7 +42,7 @@ impl<T, Reply> State<T, Reply> {
     /// The report, and the last error with its age. Printing that error runs the resource's code,
     /// so it is left for after the lock is released.
     pub(crate) fn report(&mut self) -> (Report, Option<(Duration, Cause)>) {
-        self.count_acquires();
+        self.count_uses();
         let slots = self.slots.iter().map(|(id, slot)| SlotReport {
             slot: id,
             state: slot.state(),

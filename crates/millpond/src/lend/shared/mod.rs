@@ -42,12 +42,13 @@ pub(crate) struct Shared<R: Resource> {
 pub(crate) struct Pooled<R: Resource> {
     pub(crate) item: R::Item,
     /// Each item has a reference count of its own, since all cores would fight over the pool's.
-    pub(crate) pool: Arc<CachePadded<Arc<Shared<R>>>>,
+    pub(crate) pool: ItemsPool<R>,
     /// The callers' runtime, if the item has a socket there.
     pub(super) tied_to: Option<Origin>,
     timer: Timer,
 }
 
+type ItemsPool<R> = Arc<CachePadded<Arc<Shared<R>>>>;
 pub(crate) type PoolEntry<R> = Box<Entry<Pooled<R>>>;
 pub(super) type PoolAnswer<R> = Result<PoolEntry<R>, Error>;
 type PoolReply<R> = Reply<PoolAnswer<R>>;

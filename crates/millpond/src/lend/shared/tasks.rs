@@ -5,39 +5,73 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
-use super::{PoolEntry, Pooled, Shared};
+use super::{ItemsPool, PoolEntry, Pooled, Shared};
 use crate::error::{CallFailure, Cause, CreateFailure};
 use crate::panics::contain;
 use crate::resource::{CloseReason, Condition, Resource};
-use crate::run::{Origin, TaskKind, Timer};
-use crate::state::{Job, MadeOn};
+use crate::run::{Origin, TaskKind, Timer, run_in_place, thread_may_block};
+use crate::state::{Job, MadeOn, Verdict};
 use crate::time::Time;
 
 impl<R: Resource> Shared<R> {
     pub(super) fn start_job(self: &Arc<Self>, job: Job<Pooled<R>>) {
-        let pool = self.clone();
-        let is_blocking = contain(|| self.backend.resource.is_blocking()) == Some(true);
-        let kind = |usual| if is_blocking { TaskKind::BlockingCall } else { usual };
+        let kind = |usual| self.task_kind(usual);
         // Each job is a task type of its own, so that a ping does not allocate room for a create.
         match job {
             Job::Create { slot } => {
-                let job = Create { pool, slot, origin: None, outcome: None };
+                let job = Create { pool: self.clone(), slot, origin: None, outcome: None };
                 self.spawn(kind(TaskKind::MayBlock), |origin| job.run(origin));
             }
             Job::Ping(entry) => {
-                let job = Check { pool, entry: Some(entry), is_ping: true, outcome: None };
+                let job = Check::new(entry, CheckKind::Ping);
                 self.spawn(kind(self.watches.ping.task_kind()), |_| job.run());
             }
             Job::Reset(entry) => {
-                let job = Check { pool, entry: Some(entry), is_ping: false, outcome: None };
+                let job = Check::new(entry, CheckKind::Reset);
                 self.spawn(kind(self.watches.reset.task_kind()), |_| job.run());
             }
             Job::Close(entry, reason) => {
-                let job = Close { slot: entry.slot, entry: Some(entry), pool };
+                let job = Close { slot: entry.slot, entry: Some(entry), pool: self.clone() };
                 self.spawn(kind(self.watches.close.task_kind()), |_| job.run(reason));
             }
         }
+    }
+
+    /// Takes back an item that a borrower has left dirty, or worse.
+    ///
+    /// Where every lease ends dirty, and the reset is a mere look at the item, a task and two turns at
+    /// the lock would cost ten times as much as that reset. It then runs right here, while the state
+    /// believes the item leased.
+    #[cold]
+    pub(crate) fn take_back_unclean(entry: PoolEntry<R>, verdict: Verdict) {
+        if verdict != Verdict::Reset || !entry.contents.pool.may_reset_in_place() {
+            return Self::take_back(entry, verdict);
+        }
+        let pool = entry.contents.pool.clone();
+        entry.holder.count_reset();
+        let mut job = Box::pin(Check::new(entry, CheckKind::ResetInPlace).run());
+        let poll = run_in_place(|| job.as_mut().poll(&mut Context::from_waker(Waker::noop())));
+        if poll == Some(Poll::Pending) {
+            // This one does wait. It goes on in a task, and so will all after it.
+            pool.spawn(pool.task_kind(TaskKind::MayBlock), |_| job);
+        }
+    }
+
+    fn may_reset_in_place(&self) -> bool {
+        self.watches.reset.is_instant()
+            && self.spawner.is_none()
+            && contain(|| self.backend.resource.resets_after_every_lease()) == Some(true)
+            && (!self.is_blocking() || thread_may_block())
+    }
+
+    fn task_kind(&self, usual: TaskKind) -> TaskKind {
+        if self.is_blocking() { TaskKind::BlockingCall } else { usual }
+    }
+
+    pub(crate) fn is_blocking(&self) -> bool {
+        contain(|| self.backend.resource.is_blocking()) == Some(true)
     }
 
     /// Starts a task, and tells it whether it is inside the callers' runtime.
@@ -95,17 +129,28 @@ impl<R: Resource> Drop for Create<R> {
 
 /// A ping or a reset.
 struct Check<R: Resource> {
-    pool: Arc<Shared<R>>,
+    pool: ItemsPool<R>,
     entry: Option<PoolEntry<R>>,
-    is_ping: bool,
+    kind: CheckKind,
     outcome: Option<Result<Condition, Cause>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum CheckKind {
+    Ping,
+    Reset,
+    /// A reset that the state has not been told of.
+    ResetInPlace,
+}
+
 impl<R: Resource> Check<R> {
+    fn new(entry: PoolEntry<R>, kind: CheckKind) -> Self {
+        Self { pool: entry.contents.pool.clone(), entry: Some(entry), kind, outcome: None }
+    }
+
     async fn run(mut self) {
-        let (pool, is_ping, Some(entry)) = (&self.pool, self.is_ping, &mut self.entry) else {
-            return;
-        };
+        let Some(entry) = &mut self.entry else { return };
+        let (pool, is_ping) = (&self.pool, self.kind == CheckKind::Ping);
         let (slot, usage) = (entry.slot, entry.usage(Time::now()));
         let Pooled { item, timer, .. } = &mut entry.contents;
         let check = async {
@@ -127,11 +172,15 @@ impl<R: Resource> Check<R> {
 impl<R: Resource> Drop for Check<R> {
     fn drop(&mut self) {
         let Some(entry) = self.entry.take() else { return };
-        let outcome = self.outcome.take().unwrap_or_else(|| Err(dropped()));
-        self.pool.update(|state| match self.is_ping {
-            true => state.handle_pinged(entry, outcome),
-            false => state.handle_reset(entry, outcome),
-        });
+        match (self.kind, self.outcome.take().unwrap_or_else(|| Err(dropped()))) {
+            (CheckKind::Ping, outcome) => {
+                self.pool.update(|state| state.handle_pinged(entry, outcome))
+            }
+            (CheckKind::ResetInPlace, Ok(Condition::Clean)) => {
+                Shared::take_back_clean(entry, Time::now())
+            }
+            (_, outcome) => self.pool.update(|state| state.handle_reset(entry, outcome)),
+        }
     }
 }
 
