@@ -128,3 +128,25 @@ async fn texts_that_differ_only_in_parameter_names_keep_their_types_apart() {
     let right: Option<Value> = fresh.exec_first("SELECT ? + 1", ("4",)).await.unwrap();
     assert_eq!(pool.exec_first("SELECT ? + 1", ("4",)).await.unwrap(), right);
 }
+
+#[tokio::test]
+async fn placing_an_order_costs_its_statements_and_one_round_trip_for_its_id() {
+    let mut db = Database::new().await;
+    db.run("CREATE TABLE orders (id SERIAL, item INT, count INT); INSERT INTO orders VALUES ()")
+        .await;
+    let (pool, proxy) = db.proxied().await;
+    let place = async || {
+        let before = proxy.round_trips();
+        let order = pool.transaction(async |tx| {
+            let take = "UPDATE orders SET count = count - ? WHERE item = ? AND count >= ?";
+            tx.exec_drop(take, (1, 2, 1)).await?;
+            tx.exec_drop("INSERT INTO orders (item, count) VALUES (?, ?)", (2, 1)).await?;
+            tx.exec_drop("SELECT item, count FROM orders WHERE id = ?", (1,)).await
+        });
+        order.await.unwrap();
+        eventually!(pool.pool().stats().idle == 1);
+        proxy.round_trips() - before
+    };
+    // A pause adds a check of the connection, so the best of a few counts.
+    assert_eq!([place().await, place().await, place().await, place().await].iter().min(), Some(&6));
+}

@@ -19,11 +19,11 @@ use crate::{Error, Result};
 const LONGEST_READING: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// Zeroes the last id, and gives both row counts the values that they have on a new connection.
-const TIDY: &str = "SELECT LAST_INSERT_ID(0) LIMIT 1";
+const FORGET_ID: &str = "DO LAST_INSERT_ID(0)";
 /// The same, and clears the warnings, which MariaDB does only for a statement that reads a table.
+/// It leaves both row counts as they are on a new connection.
 /// The sleep takes up a `KILL QUERY` that came just after its statement had ended.
-const TIDY_AFTER_WARNINGS: &str = "SELECT LAST_INSERT_ID(0), SLEEP(0) FROM (SELECT 1) t LIMIT 1";
+const FORGET_ID_AND_WARNINGS: &str = "SELECT LAST_INSERT_ID(0), SLEEP(0) FROM (SELECT 1) t LIMIT 1";
 
 impl Connection {
     pub(crate) fn condition(&mut self) -> Condition {
@@ -212,8 +212,11 @@ impl Connection {
         // A rollback warns of tables that it could not restore.
         let may_warn = self.ledger.has_warnings || self.ledger.transaction.is_some();
         let rollback = self.ledger.transaction.map(|_| self.baseline.ending(false));
-        let last =
-            if may_warn { Some(TIDY_AFTER_WARNINGS) } else { self.ledger.made_id.then_some(TIDY) };
+        let last = if may_warn {
+            Some(FORGET_ID_AND_WARNINGS)
+        } else {
+            self.ledger.made_id.then_some(FORGET_ID)
+        };
         let steps = rollback.into_iter().chain(putting_back.iter().map(String::as_str));
         let steps: Vec<_> = steps.chain(last).collect();
         for sql in self.baseline.batched(&steps) {
@@ -222,7 +225,7 @@ impl Connection {
             }
         }
         self.ledger.note_tidied(self.probe.autocommit);
-        self.ledger.set_counts_foreign(last.is_none());
+        self.ledger.set_counts_foreign(!may_warn);
         Ok(true)
     }
 
