@@ -4,7 +4,8 @@
 //! transaction fails where the client's succeeds, so only the data shows what a commit did.
 //!
 //! A custom setting that a session has ever had reads as `''` for good, where on a new one it is
-//! missing. The statements read it through `nullif`, as the manual tells users to.
+//! missing. The statements read it through `nullif`, as the manual tells users to. In the same way a
+//! session keeps its empty temporary schema, so a missing schema and a missing table count as equal.
 
 use std::pin::pin;
 
@@ -12,7 +13,7 @@ use futures::{SinkExt, StreamExt, TryStreamExt};
 use millpond::Pool;
 use millpond_postgres::tokio_postgres::types::{FromSql, ToSql, Type};
 use millpond_postgres::tokio_postgres::{self, Client, NoTls, Row, SimpleQueryMessage};
-use millpond_postgres::{Error, Postgres, PostgresPool, Tenant};
+use millpond_postgres::{Error, Postgres, PostgresPool, SqlState, Tenant};
 use testbed::{PATIENCE, PgBouncer, PostgresServer, eventually};
 
 use super::*;
@@ -326,6 +327,9 @@ fn reply(outcome: Result<String, Error>) -> Reply {
     match outcome {
         Ok(said) => Reply::Said(said),
         Err(Error::NeedsLease(_)) => Reply::Refused,
+        Err(error) if error.code() == Some(&SqlState::UNDEFINED_SCHEMA) => {
+            Reply::Said(SqlState::UNDEFINED_TABLE.code().into())
+        }
         Err(error) => {
             Reply::Said(error.code().map_or_else(|| error.to_string(), |it| it.code().into()))
         }

@@ -13,6 +13,7 @@ mod link;
 mod mysql;
 mod overload;
 mod pings;
+mod postgres;
 mod redis;
 mod redis_cluster;
 mod turnstile;
@@ -38,6 +39,7 @@ fn main() -> std::io::Result<()> {
     redis::run(&mut bench);
     redis_cluster::run(&mut bench);
     mysql::run(&mut bench);
+    postgres::run(&mut bench);
     adapters::run(&mut bench);
     overload::run(&mut bench)?;
     bench.check_choice()?;

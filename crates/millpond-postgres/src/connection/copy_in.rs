@@ -31,6 +31,7 @@ type ClientSink = tokio_postgres::CopyInSink<Bytes>;
 #[must_use = "nothing is copied unless the sink is finished"]
 pub struct CopyInSink<'a, T> {
     state: State<'a>,
+    has_unflushed: bool,
     data: PhantomData<fn(T)>,
 }
 
@@ -94,6 +95,7 @@ impl<T: Buf> Sink<T> for CopyInSink<'_, T> {
 
     fn start_send(mut self: Pin<&mut Self>, mut data: T) -> Result<()> {
         let ((mut sink, mut held), data) = (self.take()?, data.copy_to_bytes(data.remaining()));
+        self.has_unflushed = true;
         self.state = State::Busy(Box::pin(async move {
             held.step(sink.feed(data), |_| false).await?;
             Ok(State::Open(sink, held))
@@ -101,8 +103,16 @@ impl<T: Buf> Sink<T> for CopyInSink<'_, T> {
         Ok(())
     }
 
-    /// Small pieces are gathered, as no row shows before the end in any case.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        ready!(self.poll_idle(cx))?;
+        if std::mem::take(&mut self.has_unflushed) && matches!(self.state, State::Open(..)) {
+            let (mut sink, mut held) = self.take()?;
+            self.state = State::Busy(Box::pin(async move {
+                held.step(sink.flush(), |_| false).await?;
+                held.link().line.pump.nudge();
+                Ok(State::Open(sink, held))
+            }));
+        }
         self.poll_idle(cx)
     }
 
@@ -169,7 +179,7 @@ impl<'a> Held<'a> {
 
     pub(crate) async fn copy_in<T>(mut self, sql: &str) -> Result<CopyInSink<'a, T>> {
         let sink = Box::pin(self.start_copy_in(sql).await?);
-        Ok(CopyInSink { state: State::Open(sink, self), data: PhantomData })
+        Ok(CopyInSink { state: State::Open(sink, self), has_unflushed: false, data: PhantomData })
     }
 
     pub(crate) async fn copy_in_binary(

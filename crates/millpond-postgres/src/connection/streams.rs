@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FusedStream};
 use futures::{Stream, StreamExt};
 use millpond::Lease;
@@ -60,33 +61,64 @@ impl Held<'_> {
 /// It may be dropped at any time. A statement that has written, or whose transaction goes on, then
 /// runs to its end; any other is stopped.
 #[must_use = "a stream does nothing unless it is polled"]
-pub struct RowStream<'a, T = Row>(futures::stream::Fuse<BoxStream<'a, Result<T>>>);
+pub struct RowStream<'a, T = Row>(Option<State<'a, T>>);
 
-impl<'a, T: Send + 'a> RowStream<'a, T> {
-    fn new(held: Held<'a>, source: BoxStream<'static, Result<T, ClientError>>) -> Self {
-        // At its end the source is dropped, so that the rest of the reply does not wait for it.
-        let items =
-            futures::stream::try_unfold((source, held), |(mut source, mut held)| async move {
-                let next =
-                    async { source.next().await.transpose().map(|item| item.zip(Some(source))) };
-                let item = held.step(next, |item| !matches!(item, Ok(Some(_)))).await?;
-                Ok(item.map(|(item, source)| (item, (source, held))))
-            });
-        Self(items.boxed().fuse())
+type Source<T> = BoxStream<'static, Result<T, ClientError>>;
+type Item<T> = Option<Result<T, ClientError>>;
+
+enum State<'a, T> {
+    Open(Source<T>, Held<'a>),
+    Waiting(BoxFuture<'a, Result<Option<(T, State<'a, T>)>>>),
+}
+
+impl<'a, T> RowStream<'a, T> {
+    fn new(held: Held<'a>, source: Source<T>) -> Self {
+        Self(Some(State::Open(source, held)))
     }
 }
 
-impl<T> Stream for RowStream<'_, T> {
+/// Waits for the item that `polled` did not give, or after the last one for the end of the reply.
+async fn wait<'a, T>(
+    polled: Poll<Item<T>>,
+    mut source: Source<T>,
+    mut held: Held<'a>,
+) -> Result<Option<(T, State<'a, T>)>> {
+    // At its end the source is dropped, so that the rest of the reply does not wait for it.
+    let next = async {
+        let item = if let Poll::Ready(item) = polled { item } else { source.next().await };
+        item.transpose().map(|item| item.zip(Some(source)))
+    };
+    let item = held.step(next, |item| !matches!(item, Ok(Some(_)))).await?;
+    Ok(item.map(|(item, source)| (item, State::Open(source, held))))
+}
+
+impl<T: Send + 'static> Stream for RowStream<'_, T> {
     type Item = Result<T>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
-        self.0.poll_next_unpin(cx)
+        if let Some(State::Open(source, _)) = &mut self.0 {
+            // Most rows have arrived with an earlier one.
+            let polled = source.poll_next_unpin(&mut Context::from_waker(Waker::noop()));
+            if let Poll::Ready(Some(Ok(item))) = polled {
+                return Poll::Ready(Some(Ok(item)));
+            } else if let Some(State::Open(source, held)) = self.0.take() {
+                self.0 = Some(State::Waiting(Box::pin(wait(polled, source, held))));
+            }
+        }
+        let Some(State::Waiting(waiting)) = &mut self.0 else { return Poll::Ready(None) };
+        let outcome = ready!(waiting.as_mut().poll(cx));
+        self.0 = None;
+        let keep = |(item, state)| {
+            self.0 = Some(state);
+            item
+        };
+        Poll::Ready(outcome.map(|next| next.map(keep)).transpose())
     }
 }
 
-impl<T> FusedStream for RowStream<'_, T> {
+impl<T: Send + 'static> FusedStream for RowStream<'_, T> {
     fn is_terminated(&self) -> bool {
-        self.0.is_terminated()
+        self.0.is_none()
     }
 }
 

@@ -96,6 +96,11 @@ struct Listener {
 
 impl Listener {
     async fn next(&mut self) -> Option<Event> {
+        // Those that came with an earlier one need no timer, and no look at the pool.
+        let pump = self.connection.as_mut().map(|connection| &mut connection.link().line.pump);
+        if let Some(heard) = pump.and_then(|pump| pump.notifications.as_mut()?.pop_front()) {
+            return Some(Event::Notification(heard));
+        }
         while !self.pool.is_closed() {
             let Some(connection) = &mut self.connection else {
                 self.timer.timeout(PAUSE, std::future::pending::<()>()).await;

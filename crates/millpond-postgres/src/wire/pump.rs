@@ -98,10 +98,15 @@ impl Pump {
         self.until(|pump| if pump.is_drained() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 
+    /// Takes one turn without waiting.
+    pub(crate) fn nudge(&mut self) {
+        self.turn(&mut Context::from_waker(Waker::noop()));
+    }
+
     /// Takes one turn, which also shows a close that the runtime has heard of, and says whether
     /// there is nothing to wait for.
     pub(crate) fn is_drained_now(&mut self) -> bool {
-        self.turn(&mut Context::from_waker(Waker::noop()));
+        self.nudge();
         self.is_drained()
     }
 
