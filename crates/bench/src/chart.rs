@@ -57,8 +57,10 @@ pub fn draw_overload(loads: &[f64], lines: &[(&str, Vec<f64>)]) -> String {
             .map(|(&load, &share)| format!("{:.0},{:.0}", x(load), y(share)));
         let (points, width) =
             (points.collect::<Vec<_>>().join(" "), if index == 0 { 4 } else { 2 });
+        // Dashed, so that a line which runs the same way shows through it.
+        let dashes = if index == 1 { "6" } else { "none" };
         svg += &format!(
-            "<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='{width}'/>\
+            "<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='{width}' stroke-dasharray='{dashes}'/>\
              <text x='610' y='{}' fill='{colour}'>{name}</text>\n",
             64 + index * 20
         );

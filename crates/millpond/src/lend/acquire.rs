@@ -34,7 +34,16 @@ impl<'pool, R: Resource, L> Acquire<'pool, R, L> {
     #[inline]
     #[track_caller]
     pub(crate) fn new(pool: &'pool Arc<Shared<R>>, wait: Wait) -> Self {
-        let request = Request::new(Location::caller(), wait);
+        Self::for_caller(pool, wait, Location::caller())
+    }
+
+    #[inline]
+    pub(crate) fn for_caller(
+        pool: &'pool Arc<Shared<R>>,
+        wait: Wait,
+        caller: &'static Location<'static>,
+    ) -> Self {
+        let request = Request::new(caller, wait);
         Self { pool, request, mailbox: None, queued: None, lease: PhantomData }
     }
 

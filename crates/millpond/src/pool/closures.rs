@@ -1,10 +1,14 @@
 //! The calls that lend an item to a closure.
 
+use std::panic::Location;
+
 use super::Pool;
 use crate::error::{Error, RunError};
 use crate::lease::{Ending, Lease};
+use crate::lend::Acquire;
 use crate::resource::{CloseReason, Condition, Resource};
 use crate::run::allow_thread_to_block;
+use crate::state::Wait;
 
 impl<R: Resource> Pool<R> {
     /// Acquires an item, runs `work` on it and returns it. [`Resource::on_error`] judges an error.
@@ -27,9 +31,10 @@ impl<R: Resource> Pool<R> {
         &self,
         work: impl AsyncFnOnce(&mut R::Item) -> Result<T, R::Error>,
     ) -> impl Future<Output = Result<T, RunError<R::Error>>> {
-        let acquire = self.acquire();
+        let caller = Location::caller();
         async move {
-            let mut working = Working(acquire.await?);
+            let mut working =
+                Working(Acquire::for_caller(&self.shared, Wait::Default, caller).await?);
             let outcome = work(&mut working.0).await;
             let condition = match &outcome {
                 Ok(_) => Condition::Clean,
@@ -70,9 +75,10 @@ impl<R: Resource> Pool<R> {
         &self,
         work: impl AsyncFnOnce(&mut R::Item) -> Result<T, E>,
     ) -> impl Future<Output = Result<T, E>> {
-        let acquire = self.acquire();
+        let caller = Location::caller();
         async move {
-            let mut working = Working(acquire.await?);
+            let mut working =
+                Working(Acquire::for_caller(&self.shared, Wait::Default, caller).await?);
             let outcome = work(&mut working.0).await;
             if outcome.is_err() {
                 working.0.doubt();

@@ -6,6 +6,7 @@ mod closures;
 mod control;
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -123,7 +124,8 @@ impl<R: Resource> Pool<R> {
         if self.shared.is_blocking() {
             allow_thread_to_block();
         }
-        futures_lite::future::block_on(self.acquire())
+        // Pinned here, since moving the future would cost half as much again.
+        futures_lite::future::block_on(pin!(self.acquire()))
     }
 
     /// The gauges and counters, all from one moment.
