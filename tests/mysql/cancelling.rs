@@ -80,10 +80,9 @@ async fn abandoned_rows_are_drained_if_few_and_stopped_if_endless() {
     let mut db = Database::new().await;
     db.run(format!("INSERT INTO t (n) VALUES (0){}", ", (0)".repeat(999))).await;
     let pool = db.pool_of(1);
-    for sql in [
-        "SELECT id + 100, n, 'x' FROM t LIMIT 5",
-        "SELECT a.id + 100, a.n, 'x' FROM t a, t b, t c, t d",
-    ] {
+    for sql in
+        ["SELECT id + 100, n, 'x' FROM t LIMIT 5", "SELECT a.id + 100, a.n, 'x' FROM t a, t b, t c"]
+    {
         let mut lease = pool.acquire().await.unwrap();
         let id = lease.id();
         lease
@@ -223,9 +222,11 @@ async fn cancelled_short_reads_cost_no_connection() {
     let db = Database::new().await;
     let proxy = Proxy::to(SERVER.port());
     let pool = pool_of(1, at(proxy.url(&db.url)));
-    for _ in 0..100 {
+    let mut cancelled = 0;
+    while cancelled < 100 {
         let mut lease = pool.acquire().await.unwrap();
-        assert!(within(ms(1), lease.query_drop("SELECT SLEEP(0.015)")).await.is_none());
+        let read = lease.query_drop("SELECT SLEEP(0.015)");
+        cancelled += u8::from(within(ms(1), read).await.is_none());
     }
     assert_eq!(pool.query_first("SELECT 7").await.unwrap(), Some(7));
     // On a busy machine a read may outlast its grace, and the one extra connection is then opened.

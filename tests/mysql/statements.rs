@@ -48,13 +48,25 @@ async fn variables_are_put_back_in_one_round_trip_and_the_cache_survives() {
     let pool = pool_of(1, at(proxy.url(&db.url)).setup("SET time_zone = '+01:00'"));
     let read = async || pool.exec_first("SELECT @v IS NULL, @@time_zone", ()).await.unwrap();
     let new: Option<(bool, String)> = read().await;
-    for sql in ["SET @v = 1", "SET SESSION time_zone = '+09:00'", "SELECT @v := 2"] {
+    let of_user = ["SET @v = 1", "SELECT @v := 2"].into_iter().filter(|_| SERVER.is_mariadb());
+    for sql in of_user.chain(["SET SESSION time_zone = '+09:00'"]) {
         let mut lease = pool.acquire().await.unwrap();
         lease.query_drop("SELECT 1").await.unwrap();
         let before = proxy.round_trips();
         lease.query_drop(sql).await.unwrap();
         drop(lease);
         assert_eq!((read().await, proxy.round_trips() - before), (new.clone(), 3), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn variable_of_an_earlier_lease_gives_no_type_to_a_later_one() {
+    let mut db = Database::new().await;
+    let (pool, read) = (db.pool_of(1), "SELECT COALESCE(@v, 1), CHARSET(@v)");
+    let new: Option<(Value, Value)> = db.admin.exec_first(read, ()).await.unwrap();
+    for set in ["SET @v = 5", "SET @v = 'text'", "SET @v = 1.5"] {
+        pool.acquire().await.unwrap().query_drop(set).await.unwrap();
+        assert_eq!(pool.exec_first(read, ()).await.unwrap(), new, "{set}");
     }
 }
 

@@ -46,17 +46,18 @@ fn setting(token: Token<'_>) -> Option<&'static str> {
     SETTINGS.iter().copied().find(|name| name.as_bytes() == upper.bytes())
 }
 
-/// For each variable that the text may set, the assignment that puts it back. `None` if one of
-/// them has no plain name.
+/// For each variable that the text may set, the assignment that puts it back. `None` if that takes
+/// a reset.
 pub(crate) fn variables(sql: &[u8], dialect: Dialect) -> Option<Vec<String>> {
     let mut tokens = Lexer::new(sql, dialect).peekable();
     let is_set = tokens.next_if(|first| first.is("SET")).is_some();
     let undo = |token| match token {
         Token::Variable(name) if !name.starts_with(b"@") => {
+            // To MariaDB, a variable that was never set is a binary `NULL`. MySQL gives it a type to
+            // suit its place, which no assignment can bring back.
             let name = str::from_utf8(name).ok().filter(|name| name.is_ascii() && !name.is_empty());
-            // A variable that was never set is a binary string. MySQL's `NULL` keeps the collation.
-            let name = name.map(str::to_lowercase);
-            Some(name.map(|name| format!("@{name} = _binary '', @{name} = CAST(NULL AS BINARY)")))
+            let name = name.filter(|_| dialect.is_mariadb).map(str::to_lowercase);
+            Some(name.map(|name| format!("@{name} = CAST(NULL AS BINARY)")))
         }
         // Not `DEFAULT`, which on MySQL turns `foreign_key_checks` off.
         _ => {
