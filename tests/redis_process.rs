@@ -22,17 +22,20 @@ async fn large_values_are_given_back_at_once() {
 }
 
 #[test]
-fn lease_on_current_thread_tokio_needs_no_other_thread() {
+fn lease_and_handle_on_current_thread_tokio_need_no_other_thread() {
     let server = RedisServer::start();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
     let task = runtime.spawn(async move {
-        let mut lease = RedisPool::connect(server.url()).await.unwrap().acquire().await.unwrap();
+        let mut pool = RedisPool::connect(server.url()).await.unwrap();
+        fill(pool.pool(), 2).await;
+        let mut lease = pool.acquire().await.unwrap();
         let (release, released) = std::sync::mpsc::channel::<()>();
         let (stop, stopped) = futures::channel::oneshot::channel();
         millpond::spawn_in_background(async move { _ = (stop.send(()), released.recv()) });
         stopped.await.unwrap();
         for count in 1..=20 {
             assert_eq!(lease.incr::<_, _, u8>("n", 1).await.unwrap(), count);
+            assert_eq!(pool.get::<_, u8>("n").await.unwrap(), count);
         }
         drop(release);
     });

@@ -184,3 +184,47 @@ async fn caller_that_never_collects_its_answer_stalls_no_batch() {
     assert_eq!(run::<u32>(&mut pool.clone(), "GET n").await, 63 * 64 / 2);
     eventually!(pool.pool().stats().leased == 0);
 }
+
+/// The shared connection is driven by the runtime of the task that asks first.
+#[test]
+fn current_thread_runtime_that_stops_under_the_shared_connection_holds_up_nobody() {
+    let server = RedisServer::start();
+    for (ends, is_joined) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut pool = pool_of(1, at(server.url()));
+        smol::block_on(run::<()>(&mut pool, "DEL n"));
+        server.freeze(true);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let mut first = pool.clone();
+        runtime.spawn(async move { try_run(&mut first, "INCR n").await });
+        runtime.block_on(sleep(ms(5)));
+        let _idle = (!ends).then_some(runtime);
+        server.freeze(false);
+        let read = move || {
+            smol::block_on(async {
+                match is_joined {
+                    true => run::<u8>(&mut pool, "GET n").await,
+                    false => run(&mut pool.acquire().await.unwrap(), "GET n").await,
+                }
+            })
+        };
+        assert_eq!(std::thread::spawn(read).join().unwrap(), 1);
+    }
+}
+
+#[test]
+fn task_that_blocks_its_own_runtime_on_the_handle_is_served() {
+    let server = RedisServer::start();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let mut pool = pool_of(1, at(server.url()));
+    let task = runtime.spawn(async move {
+        // The shared connection is waiting for the only lease as the blocking begins.
+        let (lease, mut other) = (pool.acquire().await.unwrap(), pool.clone());
+        let mut waiting = Box::pin(try_run(&mut other, "PING"));
+        assert!(poll_once(&mut waiting).is_pending());
+        drop(lease);
+        for count in 1..=20 {
+            assert_eq!(futures::executor::block_on(run::<u8>(&mut pool, "INCR n")), count);
+        }
+    });
+    runtime.block_on(task).unwrap();
+}

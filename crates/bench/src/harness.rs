@@ -17,11 +17,22 @@ pub static TOKIO: LazyLock<Runtime> =
 pub static CURRENT_THREAD: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
 
+/// Two current-thread runtimes, each on a thread of its own, as actix-web has them.
+static WORKERS: LazyLock<[&Runtime; 2]> = LazyLock::new(|| {
+    [(); 2].map(|()| {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = &*Box::leak(Box::new(runtime));
+        std::thread::spawn(|| runtime.block_on(std::future::pending::<()>()));
+        runtime
+    })
+});
+
 /// What a row's tasks run on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum On {
     Tokio,
     CurrentThread,
+    Workers,
     /// A thread each, inside tokio's context.
     Threads,
     AsyncStd,
@@ -31,7 +42,11 @@ pub enum On {
 impl On {
     /// The runtime on which a peer makes its pool.
     pub fn home(self) -> &'static Runtime {
-        if self == Self::CurrentThread { &CURRENT_THREAD } else { &TOKIO }
+        match self {
+            Self::CurrentThread => &CURRENT_THREAD,
+            Self::Workers => WORKERS[0],
+            _ => &TOKIO,
+        }
     }
 
     pub fn finish<T: Send + 'static>(
@@ -43,6 +58,14 @@ impl On {
                 let runtime = self.home();
                 let tasks = join_all(tasks.map(|task| runtime.spawn(task)));
                 runtime.block_on(tasks).into_iter().map(Result::unwrap).collect()
+            }
+            Self::Workers => {
+                let tasks =
+                    tasks.zip(WORKERS.iter().cycle()).map(|(task, worker)| worker.spawn(task));
+                futures::executor::block_on(join_all(tasks))
+                    .into_iter()
+                    .map(Result::unwrap)
+                    .collect()
             }
             Self::Threads => {
                 let threads: Vec<_> =

@@ -16,6 +16,7 @@ mod pings;
 mod postgres;
 mod redis;
 mod redis_cluster;
+mod redis_subscriptions;
 mod turnstile;
 
 fn main() -> std::io::Result<()> {
@@ -38,6 +39,7 @@ fn main() -> std::io::Result<()> {
     growth::run(&mut bench);
     redis::run(&mut bench);
     redis_cluster::run(&mut bench);
+    redis_subscriptions::run(&mut bench);
     mysql::run(&mut bench);
     postgres::run(&mut bench);
     adapters::run(&mut bench);

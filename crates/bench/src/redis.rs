@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 
 use crate::entrant;
 use crate::harness::{Bench, Entrant, On, TOKIO};
+use crate::link::through_link;
 use crate::pings::{Pings, SIZE};
 
 const VALUE: &str = "sixteen bytes ok";
@@ -21,6 +22,7 @@ const LARGE: usize = 1 << 20;
 #[derive(Clone, Copy)]
 enum Work {
     Get,
+    Set,
     Pipeline,
     GetLarge,
     SetLarge,
@@ -31,6 +33,9 @@ impl Work {
     async fn on(self, connection: &mut (impl ConnectionLike + Send + Sync)) {
         match self {
             Self::Get => assert_eq!(connection.get::<_, String>("k").await.unwrap(), VALUE),
+            Self::Set => {
+                assert_eq!(connection.set::<_, _, String>("k", VALUE).await.unwrap(), "OK")
+            }
             Self::Pipeline => {
                 let mut pipeline = redis::pipe();
                 (0..100).for_each(|_| _ = pipeline.get("k"));
@@ -104,7 +109,7 @@ fn on_handles(url: &str, load: (On, usize), prefix: &str, work: Work) -> Vec<Ent
         entrant!("", load, ours, |mut pool, _| work.on(&mut pool).await),
         entrant!("ConnectionManager", load, manager, |mut manager, _| work.on(&mut manager).await),
     ];
-    if matches!((work, load.0), (Work::Get, On::Tokio | On::CurrentThread)) {
+    if matches!((work, load.0), (Work::Get, On::Tokio | On::CurrentThread | On::Workers)) {
         let fred =
             fred::types::Builder::from_config(fred::types::config::Config::from_url(url).unwrap())
                 .build()
@@ -139,6 +144,23 @@ fn bare_sockets(port: u16, load: (On, usize)) -> Entrant {
     )
 }
 
+fn from_cold(url: &str) -> Vec<Entrant> {
+    let [ours, bare] = [(); 2].map(|()| url.to_owned());
+    vec![
+        Entrant::once("", async move || {
+            let mut pool = RedisPool::connect(&ours).await.unwrap();
+            Work::Get.on(&mut pool).await;
+            pool
+        }),
+        Entrant::once("no pool", async move || {
+            let client = redis::Client::open(&*bare).unwrap();
+            let mut connection = client.get_multiplexed_async_connection().await.unwrap();
+            Work::Get.on(&mut connection).await;
+            connection
+        }),
+    ]
+}
+
 pub fn run(bench: &mut Bench) {
     let server = LazyCell::new(|| {
         let server = RedisServer::start();
@@ -162,6 +184,35 @@ pub fn run(bench: &mut Bench) {
             handles((On::Tokio, tasks), "", Work::Get)
         });
     }
+
+    bench.section("Redis, on current-thread tokio");
+    for (name, on, counts) in [
+        ("one runtime", On::CurrentThread, [1, 16, 256]),
+        ("two runtimes", On::Workers, [2, 16, 256]),
+    ] {
+        for tasks in counts {
+            let target = |ratio| (on == On::CurrentThread && tasks <= 16).then_some(ratio);
+            bench.row(&format!("{name}, lease, tasks: {tasks}"), target(1.8), || {
+                leases((on, tasks), Pings::AsByDefault, Work::Get)
+            });
+            bench.row(&format!("{name}, `RedisPool`, tasks: {tasks}"), target(1.0), || {
+                handles((on, tasks), "", Work::Get)
+            });
+        }
+    }
+
+    bench.section("Redis, over a link of 1 ms");
+    let (far, load) =
+        (LazyCell::new(|| through_link(&server.url(), server.port())), (On::Tokio, 16));
+    for (name, work) in [("`GET`", Work::Get), ("`SET`", Work::Set), ("transaction", Work::Watch)] {
+        bench.row(&format!("{name} on a lease"), None, || {
+            through_leases(&far, load, Pings::AsByDefault, work)
+        });
+    }
+    for (name, work) in [("`GET`", Work::Get), ("`SET`", Work::Set)] {
+        bench.row(&format!("{name} on `RedisPool`"), None, || on_handles(&far, load, "", work));
+    }
+    bench.row("a new pool's first answer", None, || from_cold(&far));
 
     bench.section("Redis, like for like");
     for (name, pings) in [("everyone", Pings::Always), ("nobody", Pings::Never)] {
@@ -232,15 +283,7 @@ pub fn run(bench: &mut Bench) {
         });
     }
     for tasks in [1, 16, 256] {
-        let load = (On::CurrentThread, tasks);
-        bench.row(&format!("current-thread tokio, lease, tasks: {tasks}"), None, || {
-            leases(load, Pings::AsByDefault, Work::Get)
-        });
-        for (name, on) in [
-            ("current-thread tokio", On::CurrentThread),
-            ("async-std", On::AsyncStd),
-            ("smol", On::Smol),
-        ] {
+        for (name, on) in [("async-std", On::AsyncStd), ("smol", On::Smol)] {
             bench.row(&format!("{name}, `RedisPool`, tasks: {tasks}"), None, || {
                 handles((on, tasks), "", Work::Get)
             });

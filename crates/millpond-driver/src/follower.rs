@@ -42,9 +42,7 @@ impl Follower {
     #[inline]
     pub fn follow(&mut self, stream: &mut Stream, is_borrower: bool) -> io::Result<()> {
         let Some((home, now_in)) = &mut self.runtimes else { return Ok(()) };
-        // Outside a task, a runtime may have been entered with nobody to drive it.
-        let borrowers =
-            tokio::task::try_id().filter(|_| is_borrower).and_then(|_| current_thread_runtime());
+        let borrowers = is_borrower.then(Self::borrowers_runtime).flatten();
         let wanted = borrowers.as_ref().unwrap_or(home);
         if wanted.id() != *now_in {
             let _inside = wanted.enter();
@@ -52,6 +50,13 @@ impl Follower {
             *now_in = wanted.id();
         }
         Ok(())
+    }
+
+    /// The current-thread runtime whose task is calling, to which a socket would move.
+    #[inline]
+    pub fn borrowers_runtime() -> Option<Handle> {
+        // Outside a task, a runtime may have been entered with nobody to drive it.
+        tokio::task::try_id().and_then(|_| current_thread_runtime())
     }
 }
 

@@ -43,7 +43,9 @@ pub async fn keyed_commands(on: &mut MultiplexedConnection) -> Vec<(String, i64)
         let (name, arity, flags, first_key): (String, i64, Vec<String>, i64) =
             redis::from_redis_value(Value::Array(info[..4].into())).unwrap();
         let (name, has) = (name.to_uppercase(), |flag| flags.iter().any(|other| other == flag));
-        let is_steady = name != "MOVE" && !UNSTEADY.split(' ').any(|part| name.contains(part));
+        // A set of anything but numbers comes in another order on each server.
+        let is_steady = !["MOVE", "SADD"].contains(&&*name)
+            && !UNSTEADY.split(' ').any(|part| name.contains(part));
         let is_data = (has("write") || has("readonly")) && !has("blocking") && !has("module");
         ((first_key > 0 || has("movablekeys")) && is_data && is_steady).then_some((name, arity))
     };

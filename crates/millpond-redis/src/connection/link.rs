@@ -93,7 +93,7 @@ impl Link {
         let is_unawaited = request.is_unawaited;
         let mut exchange = Exchange { blocks: request.wait.is_some() && !is_unawaited, link: self };
         let link = &mut *exchange.link;
-        link.send(request, false);
+        link.send(request, true);
         link.watchdog.start_waiting();
         let answer = poll_fn(|cx| {
             loop {
@@ -142,8 +142,8 @@ impl Link {
     }
 
     /// Queues a request whose replies the caller collects with [`poll_reply`](Self::poll_reply).
-    /// `is_shared` if that caller does so for others.
-    pub(crate) fn send(&mut self, request: Request, is_shared: bool) {
+    /// The socket `may_follow` that caller to its current-thread runtime.
+    pub(crate) fn send(&mut self, request: Request, may_follow: bool) {
         let Ok(wire) = &mut self.wire else { return };
         if self.session.owed() == 0 {
             self.wait = None;
@@ -153,7 +153,7 @@ impl Link {
             self.wait = Some(self.wait.unwrap_or_default().saturating_add(wait));
         }
         self.session.expect(request.replies, &request.steps);
-        wire.may_follow = !is_shared;
+        wire.may_follow = may_follow;
         wire.queue(request.bytes);
     }
 
@@ -214,6 +214,15 @@ impl Link {
     /// Closes the socket, with no doubt cast on the pool's other connections.
     pub(crate) fn hang_up(&mut self) {
         self.wire = Err(Loss::Interrupted);
+    }
+
+    /// Whether the watchdog's next tick is still to come, and will wake this task.
+    pub(crate) fn will_tick(&mut self, cx: &mut Context<'_>) -> bool {
+        self.watchdog.will_tick(cx)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.wire.as_ref().is_ok_and(|wire| wire.is_drained() && wire.is_open())
     }
 
     fn is_flushed(&self) -> bool {

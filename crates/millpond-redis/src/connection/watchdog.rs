@@ -75,6 +75,10 @@ impl Watchdog {
         Poll::Ready(())
     }
 
+    pub(super) fn will_tick(&mut self, cx: &mut Context<'_>) -> bool {
+        self.timer.poll_until(self.next_tick, cx).is_pending()
+    }
+
     /// A long blocking wait should not keep waking its task.
     fn step(&self, blocks: bool) -> Duration {
         if blocks && self.quiet >= ASK_AFTER { 4 * self.tick } else { self.tick }

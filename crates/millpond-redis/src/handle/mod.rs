@@ -178,7 +178,7 @@ impl RedisPool {
                 }
             };
             if let Some(cluster) = self.cluster() {
-                return Box::pin(cluster.call(call, request)).await;
+                return cluster.call(call, request).await;
             } else if root.spreads() && call.commands().any(|it| Spec::of(it).has_cursor()) {
                 let reason =
                     "means nothing on another replica, where the next page could go; use `acquire`";

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::Either;
 use millpond::{Lease, Pool, Timer};
 use millpond_driver::Role;
 use redis::{RedisResult, Value, cmd};
@@ -91,15 +93,20 @@ impl Node {
         self.lines.iter().chain([&self.relief]).for_each(|line| line.send_back());
     }
 
-    pub(super) async fn send(&self, request: Request) -> Reply {
+    /// A request for the shared connection is queued at once. This is no `async fn`, since each of
+    /// those keeps room for the request, and large futures are slow to allocate.
+    pub(super) fn send(&self, request: Request) -> impl Future<Output = Reply> + Send {
         let config = self.config();
-        let _span = config.addresses[0].span(&request, config.login.db());
+        let span = config.addresses[0].span(&request, config.login.db());
+        let end_span = move |reply| {
+            drop(span);
+            reply
+        };
         if request.wait.is_some()
             || request.bytes.len() > LARGE_BYTES
             || request.replies > LARGE_COMMANDS
         {
-            // Boxed, or every command's future would be as large as this one.
-            return Box::pin(self.send_alone(request)).await;
+            return Either::Left(self.send_alone(request).boxed()).map(end_span);
         }
         let mut line = match &self.lines[..] {
             [only] => only,
@@ -112,7 +119,7 @@ impl Node {
         {
             line = &self.relief;
         }
-        submit(line, request).await
+        Either::Right(submit(line, request)).map(end_span)
     }
 
     async fn send_alone(&self, mut request: Request) -> Reply {

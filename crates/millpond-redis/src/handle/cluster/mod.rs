@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use millpond::{Lease, Timer};
-use redis::{RedisError, RedisResult, Value};
+use redis::{RedisError, RedisFuture, RedisResult, Value};
 use tokio::sync::watch;
 
 use super::node::Node;
@@ -60,8 +60,8 @@ impl Cluster {
         cluster
     }
 
-    pub(super) async fn call(&self, call: Call<'_>, request: Request) -> RedisResult<Answer> {
-        Trip { cluster: self, own: None }.call(call, request).await
+    pub(super) fn call<'a>(&'a self, call: Call<'a>, request: Request) -> RedisFuture<'a, Answer> {
+        Box::pin(Trip { cluster: self, own: None }.call(call, request))
     }
 
     /// Makes a lease of the user's own pool find its keys' nodes.

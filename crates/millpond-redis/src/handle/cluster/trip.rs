@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use futures::FutureExt;
+use futures::future::Either;
 use redis::{Cmd, RedisResult, Value};
 use tokio::sync::Mutex;
 
@@ -39,7 +41,7 @@ impl Trip<'_> {
     }
 
     /// `request` is the call as a single server would get it, which shows that none of it is refused.
-    pub(super) async fn call(&self, call: Call<'_>, mut request: Request) -> RedisResult<Answer> {
+    pub(super) async fn call(self, call: Call<'_>, mut request: Request) -> RedisResult<Answer> {
         // A redirect must be followed, so even such a command's reply is waited for.
         let is_unawaited = std::mem::take(&mut request.is_unawaited);
         let slot = match call {
@@ -109,14 +111,20 @@ impl Trip<'_> {
         chosen.unwrap_or_else(|| self.cluster.map().route(slot, may_use_replica))
     }
 
-    pub(super) async fn send(&self, node: &Arc<Node>, request: Request) -> Reply {
-        let Some(own) = &self.own else { return node.send(request).await };
+    pub(super) fn send(
+        &self,
+        node: &Arc<Node>,
+        request: Request,
+    ) -> impl Future<Output = Reply> + Send {
+        let Some(own) = &self.own else { return Either::Left(node.send(request)) };
         if own.node.is_some_and(|it| Arc::ptr_eq(it, node)) {
             own.traces.has_written_here.fetch_or(request.has_written, Relaxed);
-            return Box::pin(async { own.link.lock().await.serve(request).await.map(Some) }).await;
+            return Either::Right(
+                async { own.link.lock().await.serve(request).await.map(Some) }.boxed(),
+            );
         }
         own.traces.has_written_elsewhere.fetch_or(request.has_written, Relaxed);
-        self.way_to(node).send(request).await
+        Either::Left(self.way_to(node).send(request))
     }
 
     /// The pool through which this trip reaches a node that its lease is not on.

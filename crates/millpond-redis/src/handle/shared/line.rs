@@ -17,6 +17,7 @@ use millpond::Pool;
 use tokio::sync::oneshot;
 
 use super::Reply;
+use super::local::Seat;
 use super::queue::{Caller, Job, Queue};
 use super::window::{Load, Window};
 use crate::Redis;
@@ -43,12 +44,21 @@ struct Inbox {
     /// Here while no pump runs. Whoever takes it must start one.
     window: Option<Window>,
     sleeping_pump: Option<Waker>,
+    seat: Seat,
+}
+
+/// Obliges a caller to start a pump.
+pub(super) struct Start {
+    pub(super) window: Window,
+    /// Whether it is to run on the caller's own runtime.
+    pub(super) is_local: bool,
 }
 
 impl Line {
     pub(crate) fn new(pool: Pool<Redis>) -> Self {
         let (queue, full_batch, sleeping_pump, resuming, stalled, unawaited) = Default::default();
-        let inbox = Inbox { queue, full_batch, window: Some(Window::default()), sleeping_pump };
+        let (window, seat) = (Some(Window::default()), Seat::default());
+        let inbox = Inbox { queue, full_batch, window, sleeping_pump, seat };
         Self { pool, inbox: inbox.into(), resuming, stalled, unawaited }
     }
 
@@ -60,12 +70,23 @@ impl Line {
         self.unawaited.load(Relaxed) > 0
     }
 
-    pub(super) fn enqueue(&self, request: Request) -> (Ticket<'_>, Option<Window>) {
+    pub(super) fn enqueue(&self, request: Request) -> (Ticket<'_>, Option<Start>) {
         let (caller, reply) = oneshot::channel();
         let mut inbox = self.inbox();
-        let (since, window) = (inbox.queue.push(request, caller), inbox.window.take());
+        let since = inbox.queue.push(request, caller);
+        let start =
+            inbox.window.take().map(|window| Start { window, is_local: inbox.seat.choose() });
+        let queued = inbox.queue.load.jobs;
+        let misplaced = if start.is_none() { inbox.seat.note_caller(queued) } else { None };
         self.wake_pump_if_due(inbox);
-        (Ticket { line: self, reply, since }, window)
+        if let Some(pump) = misplaced {
+            pump.move_to_background();
+        }
+        (Ticket { line: self, reply, since }, start)
+    }
+
+    pub(super) fn with_seat<T>(&self, look: impl FnOnce(&mut Seat) -> T) -> T {
+        look(&mut self.inbox().seat)
     }
 
     fn wake_pump_if_due(&self, mut inbox: MutexGuard<'_, Inbox>) {
@@ -106,7 +127,10 @@ impl Line {
         cx: &Context<'_>,
     ) -> bool {
         let Inbox { queue, full_batch: full, sleeping_pump, .. } = &mut *self.inbox();
-        *full = full_batch(in_flight.jobs + queue.load.jobs + self.resuming());
+        *full = full_batch(
+            in_flight.jobs + queue.load.jobs + self.resuming(),
+            self.pool.resource().config.is_node,
+        );
         let wanted = in_flight.commands + queue.load.commands + self.resuming();
         let limit = window.limit(wanted, queue.patience());
         queue.take(batch, in_flight, limit);
@@ -150,9 +174,9 @@ impl Line {
 }
 
 /// A small crowd needs many writes to keep both sides from falling asleep between them. In a
-/// large one, each half is enough work for that.
-fn full_batch(crowd: usize) -> usize {
-    crowd.div_ceil(if crowd < 128 { 6 } else { 2 })
+/// large one, each half is enough work for that. In a cluster, the other nodes are.
+fn full_batch(crowd: usize, is_node: bool) -> usize {
+    if is_node { crowd } else { crowd.div_ceil(if crowd < 128 { 6 } else { 2 }) }
 }
 
 /// A caller's claim on its reply. It counts the caller out, whether answered or cancelled.

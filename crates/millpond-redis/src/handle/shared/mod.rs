@@ -4,6 +4,7 @@
 //! its window allows, and hands out the replies.
 
 mod line;
+mod local;
 mod pump;
 mod queue;
 mod window;
@@ -14,6 +15,7 @@ use redis::RedisResult;
 
 use crate::analysis::{Answer, Request};
 pub(super) use line::Line;
+use line::Start;
 use pump::Pump;
 
 /// `None` if the request had no effect here, and should be routed again.
@@ -22,9 +24,9 @@ pub(super) type Reply = RedisResult<Option<Answer>>;
 /// Queues the request at once, and starts a pump if none runs.
 #[inline]
 pub(super) fn submit(line: &Arc<Line>, request: Request) -> impl Future<Output = Reply> + Unpin {
-    let (ticket, window) = line.enqueue(request);
-    if let Some(window) = window {
-        Pump::start(line, window);
+    let (ticket, start) = line.enqueue(request);
+    if let Some(Start { window, is_local }) = start {
+        Pump::start(line, window, is_local);
     }
     ticket
 }

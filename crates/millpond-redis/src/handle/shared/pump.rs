@@ -10,19 +10,21 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use futures::FutureExt;
-use millpond::Lease;
+use millpond::{Lease, Timer};
 use millpond_driver::{Advice, Sighting};
 use redis::{RedisError, RedisResult, Value};
 
-use super::Reply;
 use super::line::Line;
 use super::queue::{Caller, Job};
 use super::window::{Load, Window};
+use super::{Reply, local};
 use crate::Redis;
 use crate::analysis::Replies;
 use crate::connection::Link;
@@ -38,6 +40,8 @@ pub(super) struct Pump {
     /// Answers from a demoted server stay here until the pool has heard of that.
     answered: Vec<(Caller, Reply)>,
     duty: Duty,
+    /// It was started on its callers' runtime, so its socket follows wherever it runs.
+    is_local: bool,
 }
 
 struct InFlight {
@@ -63,6 +67,7 @@ struct Turn {
     is_ending: bool,
     has_yielded: bool,
     has_backlog: bool,
+    is_lingering: bool,
     /// Whether the lease has been named since the last reply. A stall keeps its name and its age.
     is_named: bool,
     bytes_received: u64,
@@ -71,13 +76,18 @@ struct Turn {
 }
 
 impl Pump {
-    pub(super) fn start(line: &Arc<Line>, window: Window) {
+    pub(super) fn start(line: &Arc<Line>, window: Window, is_local: bool) {
         let (batch, in_flight, load, answered) = Default::default();
         let (line_for_task, duty) = (line.clone(), Duty::Pumping);
-        let pump = Self { line: line_for_task, window, batch, in_flight, load, answered, duty };
+        let pump =
+            Self { line: line_for_task, window, batch, in_flight, load, answered, duty, is_local };
         let mut pump = Box::pin(pump.run());
-        // The first command goes out from here, without waiting for another thread to wake.
-        if pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        // A lone caller's command goes out from here, without waiting for another thread to wake.
+        if is_local {
+            local::spawn(line, pump);
+        } else if window.is_crowded()
+            || pump.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        {
             line.pool.spawn(pump);
         }
     }
@@ -85,7 +95,7 @@ impl Pump {
     async fn run(mut self) {
         while self.duty == Duty::Pumping {
             let newcomers = self.line.next_number();
-            match self.line.pool.acquire().await {
+            match acquire(&self.line, self.is_local).await {
                 // The server has turned out to be one node of a cluster.
                 Ok(_) if self.line.pool.resource().topology.layout().is_some() => {
                     self.line.send_back()
@@ -123,13 +133,18 @@ impl Pump {
         cx: &mut Context<'_>,
     ) -> Poll<RedisResult<()>> {
         loop {
+            if std::mem::take(&mut turn.is_lingering)
+                && !(self.line.has_jobs(cx) && lease.link.is_open())
+            {
+                return Poll::Ready(Ok(()));
+            }
             if !turn.is_ending && self.line.has_jobs(cx) {
                 ready!(self.poll_send(lease, turn, cx));
             }
             let before = self.load.jobs;
             let has_ticked = self.poll_replies(&mut lease.link, turn, cx)?.is_ready();
             if self.in_flight.is_empty() {
-                return Poll::Ready(Ok(()));
+                return self.poll_linger(&mut lease.link, turn, cx).map(Ok);
             }
             if has_ticked && self.tick(&mut lease.link, turn) {
                 return Poll::Ready(Ok(()));
@@ -150,15 +165,43 @@ impl Pump {
         }
     }
 
+    /// Lets the callers who have just been answered run before the lease is returned. They often ask
+    /// again at once, which would otherwise take a new pump. For a lone caller on a multi-thread
+    /// runtime that is no gain, since yielding there wakes another thread.
+    fn poll_linger(&mut self, link: &mut Link, turn: &mut Turn, cx: &mut Context<'_>) -> Poll<()> {
+        turn.is_lingering = (self.is_local || self.window.is_crowded())
+            && !turn.is_ending
+            && !self.answered.is_empty()
+            && link.advice() == Advice::Stay
+            && self.may_yield(link, cx);
+        if !turn.is_lingering {
+            return Poll::Ready(());
+        }
+        self.line.answer(self.answered.drain(..));
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// A local pump relies on the next tick, in case its runtime never comes back to it.
+    fn may_yield(&self, link: &mut Link, cx: &mut Context<'_>) -> bool {
+        !self.is_local || link.will_tick(cx)
+    }
+
     fn poll_send(
         &mut self,
         lease: &mut Lease<Redis>,
         turn: &mut Turn,
-        cx: &Context<'_>,
+        cx: &mut Context<'_>,
     ) -> Poll<()> {
         // Nobody is gathering a batch, so go behind the ready tasks, or each of their commands
         // would get a write of its own.
-        turn.has_yielded = !turn.has_yielded && self.load.jobs > 0 && self.line.resuming() == 0;
+        let may_have_company = if turn.has_sent {
+            self.load.jobs > 0 && self.line.resuming() == 0
+        } else {
+            self.window.is_crowded()
+        };
+        turn.has_yielded =
+            !turn.has_yielded && may_have_company && self.may_yield(&mut lease.link, cx);
         if turn.has_yielded {
             cx.waker().wake_by_ref();
             return Poll::Pending;
@@ -190,7 +233,7 @@ impl Pump {
             let (replies, is_read) = (Replies::expect(request.replies), !request.has_written);
             self.in_flight.push_back(InFlight { replies, load, is_read, is_unawaited, caller });
             self.load += load;
-            lease.link.send(request, true);
+            lease.link.send(request, self.is_local);
         }
         if has_batch {
             self.window.sent(self.load.jobs);
@@ -251,7 +294,7 @@ impl Pump {
             self.line.stalled.fetch_add(1, Relaxed);
             (self.duty, turn.is_ending) = (Duty::SteppedAside, true);
             if !self.line.retire_pump_if_idle(self.window) {
-                Self::start(&self.line, self.window.emptied());
+                Self::start(&self.line, self.window.emptied(), false);
             }
         }
         if !is_stalled || self.duty != Duty::SteppedAside {
@@ -293,6 +336,16 @@ impl Pump {
         }
         self.window = self.window.emptied();
         self.line.answer(self.answered.drain(..));
+    }
+}
+
+async fn acquire(line: &Line, is_local: bool) -> Result<Lease<Redis>, millpond::Error> {
+    let (mut acquiring, mut timer) = (pin!(line.pool.acquire()), Timer::new());
+    let tick = if is_local { local::TICK } else { Duration::MAX };
+    loop {
+        if let Some(outcome) = timer.timeout(tick, acquiring.as_mut()).await {
+            return outcome;
+        }
     }
 }
 

@@ -19,6 +19,7 @@ const MEMORY: Duration = Duration::from_millis(250);
 /// About how many replies the average size is taken over.
 const HISTORY: usize = 128;
 const FEWEST_JOBS: usize = 2;
+const CROWD_MEMORY: u8 = 4;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
@@ -35,6 +36,8 @@ pub(super) struct Window {
     recent_replies: usize,
     recent_bytes: usize,
     stopwatch: Option<Stopwatch>,
+    /// Counts down the batches since several jobs were in flight at once.
+    crowded_for: u8,
     /// How many jobs were in flight when one was last timed, and how long it took.
     timed: (usize, Duration),
     /// The same time, with next to nothing in flight.
@@ -71,6 +74,7 @@ impl Window {
 
     /// Notes how many jobs are in flight after a batch. A lone one is not worth a clock read.
     pub(super) fn sent(&mut self, jobs: usize) {
+        self.crowded_for = if jobs > 1 { CROWD_MEMORY } else { self.crowded_for.saturating_sub(1) };
         if self.stopwatch.is_none() && jobs >= FEWEST_JOBS {
             self.stopwatch = Some(Stopwatch { started: Instant::now(), jobs, jobs_left: jobs });
         }
@@ -103,6 +107,11 @@ impl Window {
     /// The same window for another connection, on which nothing is in flight.
     pub(super) fn emptied(self) -> Self {
         Self { stopwatch: None, ..self }
+    }
+
+    /// Whether other callers are likely to be about.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.crowded_for > 0
     }
 
     pub(super) fn latency(&self) -> Duration {

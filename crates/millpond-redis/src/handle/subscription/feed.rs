@@ -102,8 +102,8 @@ impl Feeds {
         state.feeds.push((node.clone(), sender));
         let (active, sent, put_off, has_restored) = Default::default();
         let feed = Feed { feeds: self.clone(), node, orders, active, sent, put_off, has_restored };
-        // There it outlives the runtime of whoever subscribed.
-        millpond::spawn_in_background(feed.run(is_redial));
+        drop(state);
+        self.pool.pool().spawn(feed.run(is_redial));
     }
 
     async fn emit(&self, event: Event) {
