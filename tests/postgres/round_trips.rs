@@ -26,6 +26,8 @@ async fn cleaning_set_up_a_tenant_and_begin_cost_no_round_trip() {
         assert_eq!(fewest(&proxy, async || pool.batch_execute("SELECT 1").await.unwrap()).await, 1);
         let typed = async || _ = pool.execute_typed(INSERT, &[(&1_i16, Type::INT2)]).await.unwrap();
         assert_eq!(fewest(&proxy, typed).await, 1);
+        let copy = async || _ = pool.copy_out("COPY t TO STDOUT").await.unwrap().count().await;
+        assert_eq!(fewest(&proxy, copy).await, 1);
         for statements in [1, 3] {
             let work = async || {
                 let tx = pool.begin().await.unwrap();

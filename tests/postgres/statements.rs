@@ -115,3 +115,20 @@ async fn calls_made_side_by_side_on_one_lease_run_in_order() {
     let counts = join_all((0..5).map(|_| lease.query_one_scalar::<i32, _>(count, &[]))).await;
     assert_eq!(counts.into_iter().map(Result::unwrap).collect::<Vec<_>>(), [0, 1, 2, 3, 4]);
 }
+
+#[tokio::test]
+async fn cached_copy_follows_a_migration_from_outside() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    for (migration, row) in [("", "1\n"), ("ALTER TABLE t ADD word text", "2\ttwo\n")] {
+        db.run(&format!("TRUNCATE t; {migration}")).await;
+        let mut tx = pool.begin().await.unwrap();
+        let mut sink = tx.copy_in("COPY t FROM STDIN").await.unwrap();
+        sink.send(row.as_bytes()).await.unwrap();
+        sink.finish().await.unwrap();
+        drop(sink);
+        let out = tx.copy_out("COPY (TABLE t) TO STDOUT").await.unwrap();
+        assert_eq!(out.try_collect::<Vec<_>>().await.unwrap().concat(), row.as_bytes());
+        tx.commit().await.unwrap();
+    }
+}

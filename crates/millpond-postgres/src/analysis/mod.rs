@@ -25,8 +25,8 @@ const UNLOCKS: &str = "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub(crate) struct Traits: u16 {
-        /// Not a query or a change of rows. The server checks only those again when they are
-        /// reused: a `FETCH`, for one, would keep the columns of an earlier cursor.
+        /// Not a query, a change of rows or a `COPY`. The server checks only those again when they
+        /// are reused: a `FETCH`, for one, would keep the columns of an earlier cursor.
         const UTILITY = 1;
         /// It has a string literal, which the server reads when it prepares.
         const HAS_LITERAL = 1 << 1;
@@ -98,7 +98,7 @@ pub(crate) fn classify(sql: &str) -> Class {
 
 fn traits_of(sentence: &Sentence<'_>) -> Traits {
     let starts = |choices| sentence.is(0, choices);
-    let is_utility = !starts("select insert update delete merge with values table");
+    let is_utility = !starts("select insert update delete merge with values table copy");
     // A block's code is in a literal, and so is the name that `set_config` is given.
     let reads_literals = starts("do") || sentence.has("set_config");
     let mentions = |choices: &str| {

@@ -82,8 +82,9 @@ impl PostgresPool {
         let connection = Some(subscribe(&self.pool, &channels).await?);
         let listener =
             Listener { pool: self.pool.clone(), channels, connection, timer: Timer::new() };
-        let next = |mut listener: Listener| async move { Some((listener.next().await?, listener)) };
-        Ok(Subscription(futures::stream::unfold(listener, next).fuse().boxed()))
+        let next =
+            |mut listener: Box<Listener>| async move { Some((listener.next().await?, listener)) };
+        Ok(Subscription(futures::stream::unfold(Box::new(listener), next).fuse().boxed()))
     }
 }
 
@@ -101,6 +102,11 @@ impl Listener {
         if let Some(heard) = pump.and_then(|pump| pump.notifications.as_mut()?.pop_front()) {
             return Some(Event::Notification(heard));
         }
+        // Boxed, or each of those would move the room for this.
+        Box::pin(self.wait()).await
+    }
+
+    async fn wait(&mut self) -> Option<Event> {
         while !self.pool.is_closed() {
             let Some(connection) = &mut self.connection else {
                 self.timer.timeout(PAUSE, std::future::pending::<()>()).await;
