@@ -199,14 +199,17 @@ impl Tables {
     }
 }
 
-/// Whether the session's database, or with none the server, shows tables and all of them can roll back.
+/// Whether the session's database, or with none the server, shows tables and all of them can roll
+/// back. A server that has too many to list in half a second counts as a no.
 pub(crate) async fn all_roll_back(conn: &mut Conn) -> Result<bool> {
-    let own = if conn.opts().db_name().is_some() {
-        "AND table_schema = DATABASE() LIMIT"
-    } else {
-        "LIMIT"
-    };
-    let [rows] = ask(conn, [&TABLES.replace("LIMIT", own)]).await?;
+    let own = if conn.opts().db_name().is_some() { "AND table_schema = DATABASE() " } else { "" };
+    let listing = TABLES
+        .replace(
+            " FOR */ SELECT",
+            ", max_statement_time = 0.5 FOR */ SELECT /*+ MAX_EXECUTION_TIME(500) */",
+        )
+        .replace("LIMIT", &format!("{own}LIMIT"));
+    let [rows] = ask(conn, [&listing]).await?;
     let tables = rows.iter().flatten().filter(|row| is_table(row));
     Ok(tables.map(rolls_back).min() == Some(true))
 }
