@@ -18,6 +18,7 @@ struct Reading {
 
 type Applied = Result<(), &'static str>;
 
+#[allow(clippy::unit_arg, reason = "it keeps each parameter to a line")]
 const TABLE: &[Parameter<Reading>] = &[
     ("host", |to, value| Ok(to.names = list(value).map(Into::into).collect())),
     ("hostaddr", |to, value| {

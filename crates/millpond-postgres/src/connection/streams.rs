@@ -64,11 +64,12 @@ impl Held<'_> {
 pub struct RowStream<'a, T = Row>(Option<State<'a, T>>);
 
 type Source<T> = BoxStream<'static, Result<T, ClientError>>;
+type Next<'a, T> = Result<Option<(T, State<'a, T>)>>;
 type Item<T> = Option<Result<T, ClientError>>;
 
 enum State<'a, T> {
     Open(Source<T>, Held<'a>),
-    Waiting(BoxFuture<'a, Result<Option<(T, State<'a, T>)>>>),
+    Waiting(BoxFuture<'a, Next<'a, T>>),
 }
 
 impl<'a, T> RowStream<'a, T> {
@@ -82,7 +83,7 @@ async fn wait<'a, T>(
     polled: Poll<Item<T>>,
     mut source: Source<T>,
     mut held: Held<'a>,
-) -> Result<Option<(T, State<'a, T>)>> {
+) -> Next<'a, T> {
     // At its end the source is dropped, so that the rest of the reply does not wait for it.
     let next = async {
         let item = if let Poll::Ready(item) = polled { item } else { source.next().await };

@@ -309,9 +309,8 @@ impl Link {
     /// Sends the rollback of a dropped transaction, unless it has to wait for a reply. Its locks
     /// are then freed even if the lease makes no further call. Says whether it has dealt with one.
     pub(super) fn start_rollback(&mut self) -> bool {
-        if !self.lease.guard.is_rolling_back() {
-            return false;
-        } else if self.lease.has_run && (self.line.is_stopping || !self.line.pump.is_drained_now())
+        if !self.lease.guard.is_rolling_back()
+            || (self.lease.has_run && (self.line.is_stopping || !self.line.pump.is_drained_now()))
         {
             return false;
         }
