@@ -159,7 +159,7 @@ async fn tenant_is_a_value_outlasts_a_rollback_and_leaves_nothing_to_the_next() 
     let who = "current_user || current_setting('app.who')";
     assert_eq!(text(&mut lease, who).await, format!("{}{odd}", db.name));
     lease.set_tenant(Tenant::new().set("app.other", 1)).unwrap();
-    assert_eq!(text(&mut lease, who).await, "postgres");
+    assert_eq!(text(&mut lease, who).await, db.name);
     assert!(matches!(lease.set_tenant(Tenant::new().role("none")), Err(Error::BadInput(_))));
 }
 
@@ -179,4 +179,17 @@ async fn nothing_runs_under_a_tenant_that_the_server_refuses() {
         pool.execute(INSERT, &[&2]).await.unwrap();
     }
     assert_eq!((db.numbers().await, db.sessions("true").await), (vec![2, 2], 1));
+}
+
+#[tokio::test]
+async fn later_tenant_that_names_no_role_does_not_bring_back_the_logins_rights() {
+    let (db, who) = (Database::new().await, "SELECT current_user::text");
+    let role = db.name.clone();
+    let shop = db.pool_of(1).with_tenant(Tenant::new().role(&role));
+    assert_eq!(text(&shop.with_tenant(Tenant::new().set("app.n", 1)), who).await, role);
+    let mut lease = shop.acquire().await.unwrap();
+    for n in 0..2 {
+        lease.set_tenant(Tenant::new().set("app.n", n)).unwrap();
+        assert_eq!(lease.query_one_scalar::<String, _>(who, &[]).await.unwrap(), role);
+    }
 }

@@ -32,7 +32,7 @@ pub enum Error {
     #[error(transparent)]
     Acquire(#[from] millpond::Error),
     /// Connecting failed, or the connection proved unusable before the statement was sent.
-    #[error("{0}")]
+    #[error("{}", plainly(.0))]
     NotConnected(#[source] ClientError),
     /// A set-up query failed.
     #[error("a set-up query failed: {0}")]
@@ -57,11 +57,20 @@ pub enum Error {
     #[error("the statement left a transaction open; run it on a lease from `acquire`")]
     LeftTransactionOpen,
     /// The connection was lost, or the statement ran out of time. It was not repeated.
-    #[error("the statement's outcome is unknown: {0}")]
+    #[error("the statement's outcome is unknown: {}", plainly(.0))]
     OutcomeUnknown(#[source] ClientError),
     /// The server or the client refused the statement.
     #[error(transparent)]
     Client(ClientError),
+}
+
+/// Without the client's labels, such as "Input/output error: Input/output error".
+fn plainly(error: &ClientError) -> &dyn std::fmt::Display {
+    match error {
+        ClientError::Io(IoError::Io(cause)) => cause,
+        ClientError::Other(cause) => cause,
+        other => other,
+    }
 }
 
 fn after(code: Option<u16>) -> String {

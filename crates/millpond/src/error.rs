@@ -131,8 +131,13 @@ impl StdError for Error {
 /// The error's message, and those of its sources that add to it.
 pub(crate) fn describe(cause: &Cause) -> String {
     let mut text = cause.to_string();
-    for source in std::iter::successors(cause.source(), |error| (*error).source()) {
-        let detail = source.to_string();
+    let sources = std::iter::successors(cause.source(), |error| (*error).source());
+    let details: Vec<_> = sources.map(ToString::to_string).collect();
+    // Once it has the root cause, the layers between are only noise, such as "db error".
+    if details.last().is_some_and(|root| text.contains(root)) {
+        return text;
+    }
+    for detail in details {
         if !text.contains(&detail) {
             text = format!("{text}: {detail}");
         }

@@ -98,6 +98,9 @@ impl Url {
         let parameters = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
             let lone = || UrlError::new("a parameter has no `=`; write `&` in a value as %26");
             let (name, value) = pair.split_once('=').ok_or_else(lone)?;
+if swallows_parameter(name, value) {
+return Err(UrlError::new("parameters are separated by `&`; in a value, write `?` as %3F, `;` as %3B and a space as %20"));
+}
             Ok((
                 decode(name.trim(), "parameter")?.to_lowercase(),
                 decode(value.trim(), "parameter")?,
@@ -119,6 +122,22 @@ impl Url {
         let index = self.parameters.iter().position(|(other, _)| other == name)?;
         Some(self.parameters.remove(index).1)
     }
+}
+
+/// Whether a wrong separator seems to have made a later parameter part of this value. Passwords
+/// and lists of options may look so by right, and are doubted only where TLS would be lost.
+fn swallows_parameter(name: &str, value: &str) -> bool {
+    let value = value.to_lowercase();
+    let names_after = |separators| {
+        value.split(separators).skip(1).filter_map(|rest| Some(rest.split_once('=')?.0))
+    };
+    let is_of_tls = |name: &str| name.contains("ssl") || name.contains("tls");
+    names_after(&['?', ';', ',', ' ', '\t', '\n'][..]).any(is_of_tls)
+        || (!is_password(name) && names_after(&['?', ';']).next().is_some())
+}
+
+fn is_password(parameter: &str) -> bool {
+    parameter.to_lowercase().contains("pass")
 }
 
 /// Strips what files and shells leave around a value.
@@ -155,7 +174,7 @@ fn split_login(text: &str) -> Result<(&str, &str), UrlError> {
         .is_some_and(|(_, after)| after.contains(['/', '?']));
     if has_second_host || has_query || user.contains('/') {
         return Err(UrlError::new(
-            "it is unclear which `@` ends the password; write the others as %40, and `?` in a password as %3F",
+            "it is unclear which `@` ends the password; write the others, in parameters too, as %40, and `?` in a password as %3F",
         ));
     }
     Ok((login, rest))
@@ -171,7 +190,10 @@ fn parse_host(text: &str) -> Result<Host, UrlError> {
         None => text.split_once(':').unwrap_or((text, "")),
     };
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-._:%".contains(c)) {
-        return Err(UrlError::new("the host is missing, or has a character that no host name has"));
+        return Err(UrlError::new(
+            "the host is missing, or has a character that no host name has; \
+             the form is scheme://user:password@host:port/database",
+        ));
     }
     let port = match port.parse() {
         _ if port.is_empty() => None,
@@ -225,8 +247,28 @@ mod tests {
             "redis-cli --tls -u redis://u:secret@h",
             "mysql://u:secret@h/db&ssl-mode=REQUIRED",
             "mysql://u:secret@h/db;useSSL=true",
+            "mysql://u:secret@h/db?useUnicode=true;useSSL=true",
+            "postgres://u:secret@h/db?schema=public?sslmode=require",
+            "postgres://u:secret@h/db?application_name=x sslmode=require",
+            "redis://h?password=secret?ssl=true",
         ] {
             assert!(!Url::parse(text).unwrap_err().to_string().contains("secret"), "{text}");
         }
+    }
+
+    #[test]
+    fn only_a_password_or_a_list_of_options_may_look_like_parameters() {
+        for (query, is_read) in
+            [("password=a;b=c", true), ("options=-c a=b -c d=e", true), ("name=a?db=2", false)]
+        {
+            assert_eq!(Url::parse(&format!("h?{query}")).is_ok(), is_read, "{query}");
+        }
+    }
+
+    #[test]
+    fn rest_of_a_password_is_not_quoted_as_a_parameter() {
+        let url = Url::parse("h?password=ab&secret==").unwrap();
+        let error = url.read_parameters(&[("password", ignore)], &mut ()).unwrap_err().to_string();
+        assert!(error.contains("%26") && !error.contains("secret"), "{error}");
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a URL's parameters by a driver's table.
 
-use super::{Url, UrlError};
+use super::{Url, UrlError, is_password};
 
 /// One row of a driver's table: the spellings of a parameter, separated by white space, and what
 /// to do with its value. The error completes the sentence "`name` ...", and never quotes the value.
@@ -35,13 +35,19 @@ impl Url {
             table.iter().flat_map(|row| row.0.split_whitespace().map(|spelling| (spelling, row.1)))
         };
         let mut seen = std::collections::HashMap::new();
-        for (name, value) in &self.parameters {
+        for (index, (name, value)) in self.parameters.iter().enumerate() {
             let (key, fault) = (plain(name), |problem| UrlError(format!("`{name}` {problem}")));
             let Some((_, apply)) = spellings().find(|(spelling, _)| plain(spelling) == key) else {
                 let distance = |spelling: &&str| strsim::osa_distance(&plain(spelling), &key);
                 let nearest = spellings().map(|(spelling, _)| spelling).min_by_key(distance);
                 let hint = nearest.map_or(String::new(), |it| format!("; did you mean `{it}`?"));
-                return Err(UrlError(format!("the parameter `{name}` is unknown{hint}")));
+                let follows_password = index > 0 && is_password(&self.parameters[index - 1].0);
+                return Err(UrlError(match follows_password {
+                    true => format!(
+                        "the parameter after the password (in which `&` is written %26) is unknown{hint}"
+                    ),
+                    false => format!("the parameter `{name}` is unknown{hint}"),
+                }));
             };
             if seen.insert(key, value).is_some_and(|earlier| earlier != value) {
                 return Err(fault("is given twice"));

@@ -134,7 +134,7 @@ const TABLE: &[Parameter<Reading>] = &[
     ("statement_cache_size statement-cache-capacity prepared_statement_cache_size", |to, value| {
         number(value).map(|count| to.config.statements = count as usize)
     }),
-    ("connection_limit pool_max_conns pool_size", |to, value| {
+    ("connection_limit pool_max_conns pool_size pool", |to, value| {
         number(value).map(|count| to.config.settings.max_size = count as usize)
     }),
     ("pool_min_conns", |to, value| number(value).map(|n| to.config.settings.min_size = n as usize)),

@@ -143,6 +143,7 @@ impl Link {
     }
 
     pub(crate) fn set_tenant(&mut self, tenant: Arc<Tenant>) -> Result<()> {
+        let tenant = tenant.replacing(self.lease.tenant.as_deref());
         if tenant.role.as_deref() == Some("none") {
             return Err(Error::BadInput(
                 "the role `none` would give the login's own rights".into(),

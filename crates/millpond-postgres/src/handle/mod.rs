@@ -49,7 +49,8 @@ impl PostgresPool {
 
     /// A handle on the same pool, whose every statement, transaction and lease has this [`Tenant`].
     pub fn with_tenant(&self, tenant: impl Into<Arc<Tenant>>) -> Self {
-        Self { pool: self.pool.clone(), tenant: Some(tenant.into()) }
+        let tenant = tenant.into().replacing(self.tenant.as_deref());
+        Self { pool: self.pool.clone(), tenant: Some(tenant) }
     }
 
     /// Gets a connection of your own, as [`Pool::acquire`] does.

@@ -1,6 +1,7 @@
 //! A role and settings for one lease.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::statements::Scope;
 
@@ -8,6 +9,7 @@ use super::statements::Scope;
 ///
 /// They go to the server as values, never as SQL text, in the same write as the lease's next
 /// statement. If the server refuses one, that statement and every later one fail without running.
+/// A later tenant replaces the earlier one's settings, and its role only by naming another.
 ///
 /// ```no_run
 /// use millpond_postgres::{PostgresPool, Result, Row, Tenant};
@@ -41,6 +43,14 @@ impl Tenant {
         match name.into() {
             name if name.eq_ignore_ascii_case("role") => self.role = Some(value.to_string()),
             name => self.settings.push((name, value.to_string())),
+        }
+        self
+    }
+
+    /// As it replaces `earlier`. Losing that one's role would bring back the login's own rights.
+    pub(crate) fn replacing(mut self: Arc<Self>, earlier: Option<&Self>) -> Arc<Self> {
+        if let (None, Some(role)) = (&self.role, earlier.and_then(|it| it.role.as_ref())) {
+            Arc::make_mut(&mut self).role = Some(role.clone());
         }
         self
     }

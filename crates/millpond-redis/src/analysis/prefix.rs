@@ -56,7 +56,7 @@ impl Prefix {
         };
         if spec.keys.locate(&words, &mut write_mention).is_none() {
             return Err(
-                "reaches beyond the key prefix, or its keys cannot be located; use a pool without a prefix",
+                "reaches beyond the key prefix, or its keys cannot be located; check its spelling, or use a pool without a prefix",
             );
         }
         if has_template && self.text.iter().any(|byte| b"*\0".contains(byte)) {

@@ -155,7 +155,13 @@ impl RedisPool {
         opened.await.ok().flatten().unwrap_or_else(late).map_err(before_sending)
     }
 
-    /// The pool underneath, for its stats, `close` and the rest. They cover all of a cluster's nodes.
+    /// Refuses new callers, ends blocking commands and subscriptions, and waits until every
+    /// connection is back and closed, as [`Pool::close`] does.
+    pub async fn close(&self) {
+        self.pool().close().await;
+    }
+
+    /// The pool underneath, for its stats, `resize` and the rest. They cover all of a cluster's nodes.
     pub fn pool(&self) -> &Pool<Redis> {
         self.0.root.pool()
     }
