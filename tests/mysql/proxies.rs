@@ -43,7 +43,7 @@ async fn behind_haproxy_neither_its_idle_limit_nor_a_failover_fails_a_later_writ
     for server in &servers {
         Database::on(server).await.run("CREATE TABLE app.t (n INT)").await;
     }
-    let front = RedisFront::haproxy_for_mysql(&servers[0], &servers[1], ms(1000));
+    let front = Front::haproxy_for_mysql(&servers[0], &servers[1], ms(1000));
     let pool = pool_of(4, at(format!("root@127.0.0.1:{}/app", front.port())));
     let write = async || {
         pool.exec_drop("INSERT INTO t VALUES (?)", (1,)).await.unwrap();

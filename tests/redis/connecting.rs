@@ -277,7 +277,7 @@ async fn set_up_that_cannot_work_fails_without_a_wait() {
 #[tokio::test]
 async fn twemproxy_is_served() {
     let server = RedisServer::with_config("requirepass secret");
-    let front = RedisFront::twemproxy(&server, "secret");
+    let front = Front::twemproxy(&server, "secret");
     for user in ["", "default"] {
         let url = format!("redis://{user}:secret@127.0.0.1:{}?client_name=app", front.port());
         let mut pool = pool_of(4, at(url));

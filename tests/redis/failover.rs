@@ -78,7 +78,7 @@ async fn failing_provider_is_the_cause() {
 async fn haproxy_leads_the_pool_to_the_new_primary() {
     let old = RedisServer::start();
     let new = replica_of(&old);
-    let front = RedisFront::haproxy(&[&old, &new]);
+    let front = Front::haproxy_for_redis(&[&old, &new]);
     let mut pool = pool_of(4, at(format!("127.0.0.1:{}", front.port())));
     eventually!(try_run(&mut pool, "SET k v").await.is_ok());
     fill(pool.pool(), 4).await;

@@ -3,6 +3,7 @@
 
 mod certificates;
 mod fake;
+mod front;
 mod mysql;
 mod mysql_proxy;
 mod postgres;
@@ -10,7 +11,6 @@ mod process;
 mod proxy;
 mod redis;
 mod redis_cluster;
-mod redis_front;
 
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -18,13 +18,13 @@ use std::time::{Duration, Instant};
 pub use self::redis::RedisServer;
 pub use certificates::Certificates;
 pub use fake::{Act, Call, Fake, FakeError, Item};
+pub use front::Front;
 pub use mysql::MySqlServer;
 pub use mysql_proxy::{Imitating, MySqlProxy};
 pub use postgres::{PgBouncer, PostgresServer};
 pub use process::{Example, free_port};
 pub use proxy::Proxy;
 pub use redis_cluster::RedisCluster;
-pub use redis_front::RedisFront;
 
 use millpond::{Pool, Resource};
 

@@ -3,14 +3,14 @@ use std::time::Duration;
 use crate::process::{Folder, Process, free_port, program};
 use crate::{MySqlServer, RedisServer};
 
-/// A real proxy in front of Redis.
-pub struct RedisFront {
+/// A real proxy in front of a server.
+pub struct Front {
     _process: Process,
     _folder: Folder,
     port: u16,
 }
 
-impl RedisFront {
+impl Front {
     /// twemproxy, which asks for this password and gives it to the server.
     pub fn twemproxy(server: &RedisServer, password: &str) -> Self {
         let (folder, port, target) = (Folder::new(), free_port(), server.port());
@@ -25,7 +25,7 @@ impl RedisFront {
     }
 
     /// HAProxy, which leads to whichever of the servers says that it is the primary.
-    pub fn haproxy(servers: &[&RedisServer]) -> Self {
+    pub fn haproxy_for_redis(servers: &[&RedisServer]) -> Self {
         let port = free_port();
         let mut config = format!(
             "listen redis\n bind 127.0.0.1:{port}\n mode tcp\n timeout connect 5s\n \
