@@ -7,8 +7,8 @@
 //! missing. The statements read it through `nullif`, as the manual tells users to. In the same way a
 //! session keeps its empty temporary schema, so a missing schema and a missing table count as equal.
 //!
-//! Left out, as a known limit: a function that changes which table a name means. A cached statement
-//! then keeps the parameter types of the other table.
+//! Left out before PostgreSQL 18, which is the first to report it: a function that changes which table
+//! a name means. A cached statement then keeps the parameter types of the other table.
 
 use std::pin::pin;
 
@@ -29,7 +29,8 @@ const DATA: &str = "
     CREATE TABLE closed.t AS SELECT 9 n;
     CREATE VIEW sly AS SELECT set_config('TimeZone', 'Asia/Tokyo', false), pg_try_advisory_lock_shared(5);
     CREATE FUNCTION sneak() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
-        SET search_path = public, other; CREATE TEMP TABLE IF NOT EXISTS hidden (n int); LISTEN sneaky; RETURN 1; END $$;
+        SET search_path = public, other; IF current_setting('server_version_num')::int >= 180000 THEN SET search_path = other; END IF;
+        CREATE TEMP TABLE IF NOT EXISTS hidden (n int); LISTEN sneaky; RETURN 1; END $$;
     GRANT ALL ON SCHEMA public, other TO clerk; GRANT ALL ON ALL TABLES IN SCHEMA public, other, closed TO clerk";
 const DUMP: &str = "SELECT * FROM public.t ORDER BY id; SELECT * FROM other.t ORDER BY id";
 

@@ -11,7 +11,7 @@ use tracing::{Instrument, Span};
 
 use super::link::{Link, Request};
 use crate::analysis::{Class, Traits, classify, operation};
-use crate::session::Key;
+use crate::session::{Key, Scope};
 use crate::wire::{Manner, Stage, Status, UNDO_SHIELD};
 use crate::{Error, Result, Tenant};
 
@@ -114,7 +114,7 @@ impl Link {
         let class = found.as_ref().map_or_else(|| classify(call.sql), |&(_, class)| class);
         self.admit(call, class)?;
 
-        let may_cache = is_prepared && self.may_cache(class.traits);
+        let may_cache = is_prepared && self.may_cache(class.traits, scope);
         let mut tries = 1;
         let mut cached = found.map(|(statement, _)| statement).filter(|_| may_cache);
         loop {
@@ -196,8 +196,13 @@ impl Link {
     }
 
     /// Whether such a statement means the same now as when the cache's were prepared.
-    fn may_cache(&self, traits: Traits) -> bool {
+    fn may_cache(&self, traits: Traits, scope: Scope<'_>) -> bool {
         let wire = self.line.pump.wire();
+        // A function can change the path with no sign of that in any text.
+        let path = scope.search_path.map(str::as_bytes).or(self.search_path.as_deref());
+        let is_path_due = wire.owed.cleaning || (wire.owed.tenant && scope.search_path.is_some());
+        let has_other_path =
+            !is_path_due && wire.search_path.as_deref().is_some_and(|now| Some(now) != path);
         let reads_otherwise = || {
             self.lease.traits.contains(Traits::CHANGES_READING)
                 || (!wire.owed.cleaning && wire.reading != self.reading)
@@ -205,6 +210,7 @@ impl Link {
         !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
             || self.lease.traits.contains(Traits::CHANGES_PREPARING)
             || wire.repeats_statements
+            || has_other_path
             || (traits.contains(Traits::HAS_LITERAL) && reads_otherwise()))
     }
 

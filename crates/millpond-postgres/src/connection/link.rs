@@ -27,6 +27,7 @@ pub(crate) struct Link {
     pub(super) reads_schema: bool,
     /// The settings by which the cached statements' literals were read.
     pub(super) reading: [Vec<u8>; 4],
+    pub(super) search_path: Option<Vec<u8>>,
     /// `None` if whatever is in flight is the driver's own, which is never stopped.
     pub(super) last_request: Option<Request>,
     /// Whether a statement got an error that a read-only host gives. The borrower may be the cause too.
@@ -59,6 +60,7 @@ impl Link {
     pub(super) async fn open(shared: Arc<Shared>) -> Result<Self> {
         let ((client, line), placement) = shared.dial().await?;
         let reading = line.pump.wire().reading.clone();
+        let search_path = line.pump.wire().search_path.clone();
         Ok(Self {
             statements: Statements::new(shared.config.statements),
             schema_version: shared.schema.version(),
@@ -67,6 +69,7 @@ impl Link {
             doubts_host: false,
             lease: LeaseState::default(),
             reading,
+            search_path,
             client,
             line,
             placement,

@@ -7,5 +7,5 @@ mod tenant;
 
 pub(crate) use cleanup::Cleanup;
 pub(crate) use schema::Schema;
-pub(crate) use statements::{Key, Statements};
+pub(crate) use statements::{Key, Scope, Statements};
 pub use tenant::Tenant;

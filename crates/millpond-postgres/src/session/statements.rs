@@ -26,7 +26,7 @@ pub(crate) struct Scope<'a> {
     /// For its rights to schemas.
     pub(super) role: Option<&'a str>,
     /// For the tables from which the parameters get their types.
-    pub(super) search_path: Option<&'a str>,
+    pub(crate) search_path: Option<&'a str>,
 }
 
 struct Entry {

@@ -72,6 +72,8 @@ pub(crate) struct Wire {
     pub(crate) status: Status,
     /// The reported settings by which the server reads a literal.
     pub(crate) reading: [Vec<u8>; 4],
+    /// Reported from PostgreSQL 18 on.
+    pub(crate) search_path: Option<Vec<u8>>,
     /// The process id and the secret, with which a statement is stopped.
     pub(crate) key: Vec<u8>,
 }
@@ -178,6 +180,7 @@ impl Wire {
             error: None,
             status: Status::Idle,
             reading: Default::default(),
+            search_path: None,
             key: Vec::new(),
         }
     }

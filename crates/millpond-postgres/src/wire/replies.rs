@@ -53,6 +53,8 @@ impl Wire {
                 let (name, value) = string(body);
                 if let Some(index) = READING.iter().position(|&known| known == name) {
                     self.reading[index] = value.into();
+                } else if name == b"search_path" {
+                    self.search_path = Some(string(value).0.into());
                 }
                 return true;
             }
