@@ -98,6 +98,14 @@ async fn prepared_handle_describes_the_table_as_it_is_now() {
     assert_eq!(columns().await, 2);
     db.run("ALTER TABLE t ADD extra INT").await;
     assert_eq!(columns().await, 3);
+
+    let (mut lease, mut kept) = (pool.acquire().await.unwrap(), Vec::new());
+    for count in 3..8 {
+        let handle = lease.prep("SELECT * FROM t").await.unwrap();
+        assert_eq!(handle.columns().len(), count, "on one lease, with {} kept", kept.len());
+        kept.extend((count == 5).then_some(handle));
+        db.run(format!("ALTER TABLE t ADD extra{count} INT")).await;
+    }
 }
 
 #[tokio::test]

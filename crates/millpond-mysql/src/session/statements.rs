@@ -111,8 +111,7 @@ impl Statements {
         if must_be_new {
             self.note_change();
         }
-        let mut text =
-            if self.changes > 0 { labelled(self.changes, sql) } else { Cow::Borrowed(sql) };
+        let mut text = self.current_text(sql);
         while let Some(prepared) = self.cached.get_mut(&*text) {
             match &types {
                 Some(types)
@@ -147,9 +146,21 @@ impl Statements {
 
     /// Has this text prepared again, for columns that are true now.
     pub(crate) fn forget(&mut self, sql: &[u8]) {
-        if let Some(prepared) = self.cached.peek(sql) {
+        while let Some(dropped) =
+            self.handles.iter().position(|it| Arc::strong_count(&it.text) == 1)
+        {
+            self.release(dropped);
+        }
+        if self.handles.iter().any(|it| *it.text == *sql) {
+            // It stays open for that handle, and the client would find it in its own cache.
+            self.note_change();
+        } else if let Some(prepared) = self.cached.peek(&*self.current_text(sql)) {
             self.remove(prepared.statement.clone());
         }
+    }
+
+    fn current_text<'sql>(&self, sql: &'sql [u8]) -> Cow<'sql, [u8]> {
+        if self.changes > 0 { labelled(self.changes, sql) } else { Cow::Borrowed(sql) }
     }
 
     /// Gives the text for a borrower's handle to this statement.
