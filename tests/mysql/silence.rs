@@ -63,6 +63,14 @@ async fn silent_write_frees_its_transactions_locks() {
 }
 
 #[tokio::test]
+async fn silent_call_that_was_cancelled_frees_its_locks() {
+    frees_its_locks_after_silence(async |mut tx| {
+        assert!(within(ms(10), tx.query_drop("SELECT n FROM t")).await.is_none());
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn silent_commit_frees_its_locks() {
     frees_its_locks_after_silence(async |tx| drop(tx.commit().await.unwrap_err())).await;
 }

@@ -67,7 +67,7 @@ impl millpond_driver::Inspector for Inspector {
     async fn answer(&self, lookout: &mut Lookout, questions: &[Question]) -> Option<Vec<Sighting>> {
         let ids = questions.iter().filter_map(|it| Some(format!(",{}", it.session.as_ref()?.id)));
         let listing = format!(
-            "SELECT id, command, state FROM information_schema.processlist WHERE id IN (0{}) LIMIT 1000",
+            "SELECT id, command, state, info IS NULL FROM information_schema.processlist WHERE id IN (0{}) LIMIT 1000",
             ids.collect::<String>()
         );
         let [listed] = ask(&mut lookout.socket, [&listing]).await.ok()?;
@@ -151,7 +151,11 @@ async fn act(
 
 /// A server that is stuck writing to a quiet connection is not being heard.
 fn is_idle(row: &Row) -> bool {
-    text(row, 1) == "Sleep" || matches!(text(row, 2), "Writing to net" | "Sending to client")
+    // After a `KILL QUERY` that found no statement, MariaDB shows this until the next one.
+    let was_stopped_idle = [1, 2, 3].map(|column| text(row, column)) == ["Killed", "", "1"];
+    text(row, 1) == "Sleep"
+        || was_stopped_idle
+        || matches!(text(row, 2), "Writing to net" | "Sending to client")
 }
 
 /// Trouble on this side, such as a lack of file descriptors, says nothing of the server.
