@@ -373,3 +373,12 @@ async fn warnings_of_rows_left_unread_through_the_trait_reach_nobody() {
     let left: Vec<Row> = pool.acquire().await.unwrap().query("SHOW WARNINGS").await.unwrap();
     assert_eq!(left, []);
 }
+
+#[tokio::test]
+async fn savepoint_made_with_autocommit_off_does_not_outlast_its_lease() {
+    let db = Database::new().await;
+    let pool = informed(pool_of(1, at(&db.url).setup("SET autocommit = 0"))).await;
+    pool.acquire().await.unwrap().query_drop("SAVEPOINT s").await.unwrap();
+    let error = pool.acquire().await.unwrap().query_drop("ROLLBACK TO s").await.unwrap_err();
+    assert_eq!(error.code(), Some(1305));
+}

@@ -80,6 +80,11 @@ impl Ledger {
             Traits::DIRTY,
             self.is_dirty() || (status.is_none() && class.kind == Kind::SetsState),
         );
+        // With autocommit off, MariaDB keeps a savepoint while it says that no transaction is open.
+        let is_unseen = |status: Status| !status.autocommit && !status.in_transaction;
+        if class.kind == Kind::Savepoint && status.is_some_and(is_unseen) {
+            self.traits |= Traits::DIRTY;
+        }
         self.has_warnings |= status.is_none_or(|status| status.warned);
         self.made_id |= class.has(Traits::SETS_ID)
             || (class.has(Traits::INSERTS) && status.is_none_or(|status| status.may_have_made_id));
