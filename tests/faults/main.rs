@@ -109,6 +109,8 @@ async fn run<W: Workload>(name: &str) {
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         (HEAP.allocated(), std::fs::read_dir("/proc/self/fd").unwrap().count(), tasks)
     };
+    // The background runtime starts when it is first needed, and its files are no leak.
+    millpond::spawn_in_background(async {});
     // The first round only grows the buffers and caches that are there to stay.
     round(&workload, name, seed, Duration::ZERO).await;
     let before = footprint();
