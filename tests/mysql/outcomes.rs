@@ -1,5 +1,7 @@
 //! What an error says of whether its statement ran, and what it leaves behind.
 
+use futures::StreamExt;
+
 use super::*;
 
 #[tokio::test]
@@ -88,4 +90,19 @@ async fn error_among_unread_rows_hangs_nobody() {
         assert_eq!(within(SOON, pool.query_first("SELECT 7")).await.unwrap().unwrap(), Some(7));
     }
     assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
+async fn stream_gives_every_row_that_came_before_its_error() {
+    let mut db = Database::new().await;
+    db.run(format!("INSERT INTO t (n) VALUES (0){}", ", (0)".repeat(99))).await;
+    let failing = "SELECT (SELECT id FROM t u WHERE u.id = t.id OR t.id > 40) FROM t ORDER BY id";
+    let pool = db.pool_of(1);
+    let owned: Vec<_> = pool.query_stream::<u8, _>(failing).await.unwrap().collect().await;
+    let mut lease = pool.acquire().await.unwrap();
+    let borrowed: Vec<_> = lease.query_stream::<u8, _>(failing).await.unwrap().collect().await;
+    for mut rows in [owned, borrowed] {
+        assert_eq!(rows.pop().unwrap().unwrap_err().code(), Some(1242));
+        assert!(rows.into_iter().map(Result::unwrap).eq(1..=40));
+    }
 }

@@ -15,6 +15,9 @@ use crate::error::other;
 /// The most that is read ahead of the borrower.
 const CHUNK_ROWS: usize = 256;
 const CHUNK_BYTES: usize = 256 * 1024;
+/// The same for a stream, whose rows should not wait for others. The server holds back more itself.
+const FEW_ROWS: usize = 32;
+const FEW_BYTES: usize = 2048;
 
 pub(super) enum Request {
     Query(Vec<u8>),
@@ -42,7 +45,9 @@ pub(crate) enum Want {
     Columns,
     /// The next row, or the end of its result set.
     Row,
-    /// Some rows of this result set.
+    /// A few rows of this result set.
+    Few,
+    /// Many rows of this result set.
     Rows,
     /// The same, and after its end, skip the other sets.
     FirstSet,
@@ -127,14 +132,15 @@ async fn read<P: Protocol>(
     want: Want,
     reply: &mut Reply,
 ) -> Result<()> {
-    let most = match want {
-        Want::Columns | Want::Nothing => 0,
-        Want::Row | Want::FirstRow => 1,
-        Want::Rows | Want::FirstSet => CHUNK_ROWS,
+    let (most, most_bytes) = match want {
+        Want::Columns | Want::Nothing => (0, 0),
+        Want::Row | Want::FirstRow => (1, usize::MAX),
+        Want::Few => (FEW_ROWS, FEW_BYTES),
+        Want::Rows | Want::FirstSet => (CHUNK_ROWS, CHUNK_BYTES),
     };
     let mut bytes = 0;
     reply.is_set_over = false;
-    while !reply.is_set_over && reply.rows.len() < most && bytes < CHUNK_BYTES {
+    while !reply.is_set_over && reply.rows.len() < most && bytes < most_bytes {
         let row = result.next().await?;
         bytes += row.as_ref().map_or(0, size);
         reply.is_set_over = row.is_none();

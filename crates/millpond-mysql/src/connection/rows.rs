@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::stream::{BoxStream, Fuse, FusedStream, try_unfold};
+use futures::stream::{BoxStream, Fuse, FusedStream, iter, try_unfold, unfold};
 use futures::{Stream, StreamExt};
 use mysql_async::prelude::FromRow;
 use mysql_async::{Column, FromRowError, QueryResult, Row, TextProtocol};
@@ -270,7 +270,7 @@ impl<'a, T: FromRow + Send + 'static> RowStream<'a, T> {
         rows: impl DerefMut<Target = Rows<'lease>> + Send + 'a,
     ) -> Self {
         let next = |mut rows: Box<dyn DerefMut<Target = Rows<'lease>> + Send + 'a>| async move {
-            Ok(rows.pull(Want::Row).await?.map(|row| (T::from_row(row), rows)))
+            Ok(rows.pull(Want::Few).await?.map(|row| (T::from_row(row), rows)))
         };
         Self { rows: try_unfold(Box::new(rows) as _, next).boxed().fuse(), columns }
     }
@@ -280,26 +280,34 @@ impl<'a, T: FromRow + Send + 'static> RowStream<'a, T> {
         mut lease: impl DerefMut<Target = Connection> + Send + 'a,
     ) -> Result<Self> {
         let columns = lease.columns().unwrap_or_default();
-        let first = lease.next_owned_row().await?;
-        let rest = first.is_some().then_some(lease);
-        let rest = try_unfold(rest, |lease| async move {
-            let Some(mut lease) = lease else { return Ok(None) };
-            Ok(lease.next_owned_row().await?.map(|row| (row, Some(lease))))
+        let (mut first, has_more) = lease.next_owned_rows(Want::Row).await;
+        let first = first.pop().transpose()?;
+        let rest = unfold(has_more.then_some(lease), |lease| async move {
+            let mut lease = lease?;
+            let (rows, has_more) = lease.next_owned_rows(Want::Few).await;
+            Some((iter(rows), has_more.then_some(lease)))
         });
-        let rows = futures::stream::iter(first.map(Ok)).chain(rest).map(|row| row.map(T::from_row));
+        let rows = iter(first.map(Ok)).chain(rest.flatten()).map(|row| row.map(T::from_row));
         Ok(Self { rows: rows.boxed().fuse(), columns })
     }
 }
 
 impl Connection {
-    async fn next_owned_row(&mut self) -> Result<Option<Row>> {
-        let mut reply = self.read_on(Want::Row).await?;
-        reply.outcome?;
-        if reply.is_set_over {
-            self.skip_reply().await?;
-            Box::pin(self.settle()).await?;
-        }
-        Ok(reply.rows.pop())
+    /// Some rows, with any error after them, and whether there are more.
+    async fn next_owned_rows(&mut self, want: Want) -> (Vec<Result<Row>>, bool) {
+        let mut rows = Vec::new();
+        let reading = async {
+            let reply = self.read_on(want).await?;
+            rows.extend(reply.rows.into_iter().map(Ok));
+            reply.outcome?;
+            if reply.is_set_over {
+                self.skip_reply().await?;
+                Box::pin(self.settle()).await?;
+            }
+            Ok(!reply.is_set_over)
+        };
+        let has_more = reading.await.map_err(|error| rows.push(Err(error)));
+        (rows, has_more == Ok(true))
     }
 }
 
