@@ -1,6 +1,6 @@
 //! Draws the charts of docs/benchmarks.md.
 
-const LEFT: f64 = 400.0;
+const LEFT: f64 = 520.0;
 const PIXELS_PER_X: f64 = 60.0;
 const LONGEST: f64 = 7.0;
 
@@ -8,7 +8,7 @@ const LONGEST: f64 = 7.0;
 pub fn draw(rows: &[(String, f64)]) -> String {
     let height = 40 + rows.len() * 22;
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='890' height='{height}' font-family='sans-serif' font-size='12'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='1010' height='{height}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
          <text x='{LEFT}' y='18'>Times the speed of the best peer. The black line is level.</text>\n"
     );
