@@ -98,9 +98,12 @@ impl Url {
         let parameters = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
             let lone = || UrlError::new("a parameter has no `=`; write `&` in a value as %26");
             let (name, value) = pair.split_once('=').ok_or_else(lone)?;
-if swallows_parameter(name, value) {
-return Err(UrlError::new("parameters are separated by `&`; in a value, write `?` as %3F, `;` as %3B and a space as %20"));
-}
+            if swallows_parameter(name, value) {
+                return Err(UrlError::new(
+                    "parameters are separated by `&`; in a value, write `?` as %3F, `;` as %3B \
+                     and a space as %20",
+                ));
+            }
             Ok((
                 decode(name.trim(), "parameter")?.to_lowercase(),
                 decode(value.trim(), "parameter")?,
