@@ -119,12 +119,6 @@ impl Url {
             fragment,
         })
     }
-
-    /// Removes a parameter and gives its value, so that those left over can be refused.
-    pub fn take(&mut self, name: &str) -> Option<String> {
-        let index = self.parameters.iter().position(|(other, _)| other == name)?;
-        Some(self.parameters.remove(index).1)
-    }
 }
 
 /// Whether a wrong separator seems to have made a later parameter part of this value. Passwords
