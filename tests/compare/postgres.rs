@@ -6,9 +6,6 @@
 //! A custom setting that a session has ever had reads as `''` for good, where on a new one it is
 //! missing. The statements read it through `nullif`, as the manual tells users to. In the same way a
 //! session keeps its empty temporary schema, so a missing schema and a missing table count as equal.
-//!
-//! Left out before PostgreSQL 18, which is the first to report it: a function that changes which table
-//! a name means. A cached statement then keeps the parameter types of the other table.
 
 use std::pin::pin;
 
@@ -29,8 +26,9 @@ const DATA: &str = "
     CREATE TABLE closed.t AS SELECT 9 n;
     CREATE VIEW sly AS SELECT set_config('TimeZone', 'Asia/Tokyo', false), pg_try_advisory_lock_shared(5);
     CREATE FUNCTION sneak() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
-        SET search_path = public, other; IF current_setting('server_version_num')::int >= 180000 THEN SET search_path = other; END IF;
-        CREATE TEMP TABLE IF NOT EXISTS hidden (n int); LISTEN sneaky; RETURN 1; END $$;
+        SET search_path = other; CREATE TEMP TABLE IF NOT EXISTS hidden (n int); LISTEN sneaky; RETURN 1; END $$;
+    CREATE FUNCTION step_down() RETURNS text LANGUAGE sql AS $$ SELECT set_config('role', 'clerk', false) $$;
+    CREATE FUNCTION make_ready() RETURNS void LANGUAGE plpgsql AS $$ BEGIN PREPARE p AS SELECT 'function'; END $$;
     GRANT ALL ON SCHEMA public, other TO clerk; GRANT ALL ON ALL TABLES IN SCHEMA public, other, closed TO clerk";
 const DUMP: &str = "SELECT * FROM public.t ORDER BY id; SELECT * FROM other.t ORDER BY id";
 
@@ -48,6 +46,7 @@ const FAMILIES: &[&[&str]] = &[
         "SET search_path = other",
         "SELECT * FROM t ORDER BY id",
         "SELECT sneak()",
+        "INSERT INTO t (n) VALUES ($1)",
         "SELECT * FROM hidden",
         "SHOW search_path",
     ],
@@ -60,6 +59,7 @@ const FAMILIES: &[&[&str]] = &[
     ],
     &[
         "SET ROLE clerk",
+        "SELECT step_down()",
         "SELECT n FROM closed.t",
         "SELECT current_user, session_user",
         "SET SESSION AUTHORIZATION clerk",
@@ -92,6 +92,7 @@ const FAMILIES: &[&[&str]] = &[
     &[
         "PREPARE p AS SELECT 1",
         "EXECUTE p",
+        "SELECT make_ready()",
         "DO $$ BEGIN PREPARE p AS SELECT 'block'; END $$",
         "SELECT 'glad'::mood",
     ],

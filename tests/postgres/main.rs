@@ -4,6 +4,7 @@ mod bad_days;
 mod cancelling;
 mod cleaning;
 mod connecting;
+mod functions;
 mod handle;
 mod poolers;
 mod reports;

@@ -93,6 +93,7 @@ async fn silent_connection_in_transaction_mode_gives_its_slot_back_once_its_call
     let proxy = Proxy::to(bouncer.port());
     let pool = pool_of(1, at(proxy.url(&bouncer.url(&db.url)) + "?pgbouncer=true"));
     assert_eq!(text(&pool, "1").await, "1");
+    eventually!(pool.pool().stats().idle == 1);
     proxy.silence();
     assert!(within(ms(100), pool.execute("SELECT", &[])).await.is_none());
     assert_eq!(text(&pool, "2").await, "2");

@@ -132,3 +132,13 @@ async fn cached_copy_follows_a_migration_from_outside() {
         tx.commit().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn clearing_the_type_cache_shows_another_clients_migration_at_once() {
+    let db = Database::new().await;
+    let mut lease = db.pool_of(1).acquire().await.unwrap();
+    lease.execute(INSERT, &[&1]).await.unwrap();
+    db.run("ALTER TABLE t ALTER n TYPE int8").await;
+    lease.clear_type_cache();
+    assert_eq!(lease.prepare_cached(INSERT).await.unwrap().params(), [Type::INT8]);
+}

@@ -103,3 +103,15 @@ async fn connection_that_has_grown_for_a_huge_value_is_not_kept() {
     assert!(echo == huge);
     eventually!(db.sessions("true").await == 0);
 }
+
+#[tokio::test]
+async fn stream_of_a_simple_query_has_run_when_it_is_given_and_can_be_dropped() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    drop(pool.simple_query_raw("INSERT INTO t VALUES (1)").await.unwrap());
+    drop(pool.simple_query_raw(ENDLESS).await.unwrap());
+    let messages = pool.simple_query_raw("TABLE t; SELECT 1 / 0").await.unwrap();
+    assert_eq!(messages.map(|it| it.is_ok()).collect::<Vec<_>>().await, [true, true, true, false]);
+    assert_eq!(code(pool.simple_query_raw("SELEC").await), "42601");
+    assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1], 1));
+}

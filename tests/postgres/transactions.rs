@@ -165,3 +165,19 @@ async fn savepoint_whose_commit_is_cancelled_leaves_the_outer_transaction_usable
     tx.commit().await.unwrap();
     assert_eq!(db.numbers().await, [1, 2]);
 }
+
+#[tokio::test]
+async fn savepoint_can_be_rolled_back_to_by_its_name_which_stays_a_name() {
+    let db = Database::new().await;
+    let mut tx = db.pool_of(1).begin().await.unwrap();
+    for (name, in_sql) in [("Step", "Step"), ("a\"; COMMIT", "\"a\"\"; COMMIT\"")] {
+        let inner = tx.savepoint(name).await.unwrap();
+        inner.execute(INSERT, &[&1]).await.unwrap();
+        inner.batch_execute(&format!("ROLLBACK TO {in_sql}")).await.unwrap();
+        inner.execute(INSERT, &[&2]).await.unwrap();
+        inner.commit().await.unwrap();
+    }
+    tx.savepoint("dropped").await.unwrap().execute(INSERT, &[&3]).await.unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(db.numbers().await, [2, 2]);
+}

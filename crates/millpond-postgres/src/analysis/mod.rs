@@ -21,6 +21,8 @@ const TRANSACTION_LOCKS: &str = "pg_advisory_xact_lock pg_advisory_xact_lock_sha
 const SESSION_LOCKS: &str =
     "pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared";
 const UNLOCKS: &str = "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_unlock_all";
+/// The first words of statements that call no function.
+const WITHOUT_CODE: &str = "begin start commit end abort rollback savepoint release set reset show lock listen unlisten notify close";
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,6 +51,11 @@ bitflags::bitflags! {
         const HAS_PARTS = 1 << 11;
         /// It leaves state in the session, past its transaction.
         const SETS_SESSION = 1 << 12;
+        /// It may call a function.
+        const RUNS_CODE = 1 << 13;
+        /// It may make or change a function or a view.
+        const DEFINES_CODE = 1 << 14;
+        const COPIES = 1 << 15;
     }
 }
 
@@ -125,6 +132,12 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         (Traits::WRITES, sentence.has("insert update delete merge")),
         (Traits::RESHAPES, defines("create alter drop") || selects_into),
         (Traits::MIGRATES, defines("alter revoke") || (starts("create") && !is_temporary)),
+        (Traits::RUNS_CODE, !starts(WITHOUT_CODE)),
+        (
+            Traits::DEFINES_CODE,
+            defines("create alter") && mentions("function procedure view rule extension"),
+        ),
+        (Traits::COPIES, starts("copy")),
         (Traits::CHANGES_READING, sets && mentions(READING_SETTINGS)),
         (
             Traits::CHANGES_PREPARING,
@@ -192,6 +205,11 @@ pub(crate) fn traits_of_setting(name: &str) -> Traits {
     traits.set(Traits::CHANGES_READING, is_among(name, READING_SETTINGS));
     traits.set(Traits::CHANGES_PREPARING, is_among(name, PREPARING_SETTINGS));
     traits
+}
+
+/// A name as SQL, which means exactly that name.
+pub(crate) fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// The first word, for a trace.

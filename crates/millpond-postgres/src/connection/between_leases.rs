@@ -8,8 +8,9 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::dial::{STANDING, rows_of};
 use super::link::Link;
+use crate::analysis::Traits;
 use crate::config::Target;
-use crate::session::Schema;
+use crate::session::{Code, Schema};
 use crate::wire::{Manner, Status};
 use crate::{Error, Result};
 
@@ -19,7 +20,7 @@ impl Link {
         let has_just_returned = self.lease.is_used && self.end_lease();
         let (advice, mut wire) = (self.placement.advice(), self.line.pump.wire());
         let is_ready = wire.status == Status::Idle
-            && !(wire.is_spent || self.doubts_host || self.reads_schema || self.line.is_stopping)
+            && !(wire.is_spent || self.doubts_host || self.reads_code || self.line.is_stopping)
             && if has_just_returned { !wire.is_busy() } else { wire.looks_alive() };
         let is_lost = wire.loss().is_some();
         drop(wire);
@@ -46,6 +47,12 @@ impl Link {
         let mut wire = self.line.pump.wire();
         let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
         self.reads_schema |= is_free && self.shared.schema.claim_reading();
+        if lease.traits.contains(Traits::DEFINES_CODE) {
+            self.shared.schema.note_new_code();
+        }
+        let code = self.shared.schema.code();
+        self.reads_code |= self.reads_schema || (lease.has_run && code.is_none());
+        wire.cleanup.code |= code.unwrap_or_default();
         wire.end_lease(lease.has_run);
         !wire.is_resting()
     }
@@ -82,15 +89,32 @@ impl Link {
             // Now that the session is clean, only the host can be the cause.
             self.report_on_host().await?;
         }
+        if std::mem::take(&mut self.reads_code) {
+            self.read_catalogue().await;
+        }
+        Ok(Condition::Clean)
+    }
+
+    /// An account may have been denied it. A loss shows in the next `condition`.
+    async fn read_catalogue(&mut self) {
+        let started = Instant::now();
+        let code = match self.ask(Code::QUERY).await {
+            Ok(rows) => rows.first().map(Code::read).unwrap_or_default(),
+            // The one remedy that needs no rights.
+            Err(Error::Client(_)) => Code::SETS_SCOPE,
+            Err(_) => return,
+        };
+        self.shared.schema.note_code(code);
         if std::mem::take(&mut self.reads_schema) {
-            let started = Instant::now();
-            // An account may have been denied the catalogue. A loss shows in the next `condition`.
             let rows = self.ask(Schema::CHECKSUM).await.unwrap_or_default();
             if let Some(checksum) = rows.first().and_then(|row| row.get(0)?.parse().ok()) {
                 self.shared.schema.note_reading(checksum, started.elapsed());
             }
         }
-        Ok(Condition::Clean)
+        // The cleaning that came before knew nothing of this code.
+        let mut wire = self.line.pump.wire();
+        wire.owed.cleaning |= !wire.cleanup.code.contains(code);
+        wire.cleanup.code |= code;
     }
 
     /// For a connection that never returns to its pool: proves it alive, and says whether its host

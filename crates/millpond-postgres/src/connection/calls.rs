@@ -3,6 +3,7 @@
 use std::pin::Pin;
 
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use millpond_driver::{Stall, call_span};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
@@ -10,8 +11,9 @@ use tokio_postgres::{self as client, Client, Row, SimpleQueryMessage};
 use tracing::{Instrument, Span};
 
 use super::link::{Link, Request};
+use super::streams::Source;
 use crate::analysis::{Class, Traits, classify, operation};
-use crate::session::{Key, Scope};
+use crate::session::Key;
 use crate::wire::{Manner, Stage, Status, UNDO_SHIELD};
 use crate::{Error, Result, Tenant};
 
@@ -56,6 +58,7 @@ pub(crate) enum Want {
     Prepared,
     Cached,
     Simple,
+    SimpleStream,
     Batch,
 }
 
@@ -68,12 +71,16 @@ pub(crate) enum Reply {
     CopyOut(Box<client::CopyOutStream>),
     Statement(client::Statement),
     Simple(Vec<SimpleQueryMessage>),
+    SimpleStream(Source<SimpleQueryMessage>),
     Nothing,
 }
 
 impl Reply {
     fn is_whole(&self) -> bool {
-        !matches!(self, Self::RowStream(_) | Self::CopyIn(_) | Self::CopyOut(_))
+        !matches!(
+            self,
+            Self::RowStream(_) | Self::SimpleStream(_) | Self::CopyIn(_) | Self::CopyOut(_)
+        )
     }
 }
 
@@ -107,14 +114,14 @@ impl Link {
         let types = if typed.is_empty() { call.types } else { &typed };
         let scope = tenant.as_deref().map(Tenant::scope).unwrap_or_default();
         let key = Key { sql: call.sql, types, scope };
-        let is_prepared = !matches!(call.want, Want::Simple | Want::Batch);
+        let is_prepared = !matches!(call.want, Want::Simple | Want::SimpleStream | Want::Batch);
         let found = (is_prepared && call.want != Want::Prepared)
             .then(|| self.statements.get(key))
             .flatten();
         let class = found.as_ref().map_or_else(|| classify(call.sql), |&(_, class)| class);
         self.admit(call, class)?;
 
-        let may_cache = is_prepared && self.may_cache(class.traits, scope);
+        let may_cache = self.may_cache(class.traits) && is_prepared;
         let mut tries = 1;
         let mut cached = found.map(|(statement, _)| statement).filter(|_| may_cache);
         loop {
@@ -195,25 +202,6 @@ impl Link {
         })
     }
 
-    /// Whether such a statement means the same now as when the cache's were prepared.
-    fn may_cache(&self, traits: Traits, scope: Scope<'_>) -> bool {
-        let wire = self.line.pump.wire();
-        // A function can change the path with no sign of that in any text.
-        let path = scope.search_path.map(str::as_bytes).or(self.search_path.as_deref());
-        let is_path_due = wire.owed.cleaning || (wire.owed.tenant && scope.search_path.is_some());
-        let has_other_path =
-            !is_path_due && wire.search_path.as_deref().is_some_and(|now| Some(now) != path);
-        let reads_otherwise = || {
-            self.lease.traits.contains(Traits::CHANGES_READING)
-                || (!wire.owed.cleaning && wire.reading != self.reading)
-        };
-        !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
-            || self.lease.traits.contains(Traits::CHANGES_PREPARING)
-            || wire.repeats_statements
-            || has_other_path
-            || (traits.contains(Traits::HAS_LITERAL) && reads_otherwise()))
-    }
-
     async fn prepare(&mut self, key: Key<'_>) -> Result<client::Statement> {
         self.announce(Manner::Plain, Traits::empty());
         let (limit, call) =
@@ -236,6 +224,7 @@ impl Link {
     ) -> Result<Reply> {
         let manner = if is_shielded { Manner::Shielded } else { Manner::Plain };
         self.announce(if call.want == Want::CopyIn { Manner::CopyIn } else { manner }, traits);
+        self.watch_scope(call, statement.is_some(), traits);
         self.lease.traits |= traits;
         self.note_changes(traits);
         let (limit, request) =
@@ -353,6 +342,12 @@ async fn request(
     let Some(statement) = statement else {
         return match call.want {
             Want::Simple => client.simple_query(call.sql).await.map(Reply::Simple),
+            Want::SimpleStream => {
+                // The client returns before it has sent anything.
+                let mut rest = client.simple_query_raw(call.sql).await?.boxed().fuse();
+                let first = rest.next().await.transpose()?;
+                Ok(Reply::SimpleStream(stream::iter(first.map(Ok)).chain(rest).boxed()))
+            }
             _ => client.batch_execute(call.sql).await.map(|()| Reply::Nothing),
         };
     };

@@ -19,9 +19,11 @@ use crate::session::{Cleanup, Schema};
 use crate::wire::Pump;
 use crate::{Error, Result};
 
-/// Whether the server is a standby, the session is read-only, and the login has taken a role.
+/// Whether the server is a standby, the session is read-only, and the login has taken a role; and
+/// the search path and the role.
 pub(super) const STANDING: &str = "SELECT pg_catalog.pg_is_in_recovery(), \
-    pg_catalog.current_setting('transaction_read_only') = 'on', CURRENT_USER <> SESSION_USER";
+    pg_catalog.current_setting('transaction_read_only') = 'on', CURRENT_USER <> SESSION_USER, \
+    pg_catalog.current_setting('search_path'), pg_catalog.current_setting('role')";
 /// PgBouncer gives these the client's values by `SET`, which cleaning would undo.
 const SET_BY_POOLER: [&str; 5] =
     ["client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name"];
@@ -110,7 +112,7 @@ impl Server {
     async fn establish(self: &Arc<Self>) -> Result<((Client, Line), Ability)> {
         let (client, mut pump, route) = self.log_in(self.host.address).await?;
         let rows = ask(&client, &mut pump, &format!("{STANDING}, {}", Identity::COLUMNS)).await?;
-        let identity = rows.first().and_then(|row| Identity::read(row, 3));
+        let identity = rows.first().and_then(|row| Identity::read(row, 5));
         let identity =
             identity.ok_or_else(|| Error::not_connected("the server did not identify itself"))?;
         // A pooler makes up the id that it gives at the login.
@@ -138,6 +140,8 @@ impl Server {
         let ability = self.ability(&standing)?;
         let mut wire = pump.wire();
         (wire.cleanup, wire.is_shared, wire.repeats_statements) = (cleanup, is_shared, is_shared);
+        let shown = |column| standing.first()?.try_get(column).ok()?.map(Vec::from);
+        wire.scope = (3..5).filter_map(shown).collect();
         drop(wire);
         let identity = (!is_shared).then_some(identity);
         let line = Line::new(pump, self.clone(), route, identity, is_pooled);

@@ -25,9 +25,12 @@ pub(crate) struct Link {
     pub(super) schema_version: u64,
     /// Whether it is this connection's turn to read the schema's checksum.
     pub(super) reads_schema: bool,
+    /// Whether it has to search the database's code before it is cleaned.
+    pub(super) reads_code: bool,
     /// The settings by which the cached statements' literals were read.
     pub(super) reading: [Vec<u8>; 4],
-    pub(super) search_path: Option<Vec<u8>>,
+    /// The search path and the role that a lease with no tenant starts from.
+    pub(super) scope: Vec<Vec<u8>>,
     /// `None` if whatever is in flight is the driver's own, which is never stopped.
     pub(super) last_request: Option<Request>,
     /// Whether a statement got an error that a read-only host gives. The borrower may be the cause too.
@@ -43,6 +46,8 @@ pub(super) struct LeaseState {
     pub(super) has_run: bool,
     /// Those of all its statements, and of its tenant's settings.
     pub(super) traits: Traits,
+    /// Whether a function may have changed the search path or the role without being asked after.
+    pub(super) may_have_strayed: bool,
     pub(super) tenant: Option<Arc<Tenant>>,
     pub(super) guard: Guard,
 }
@@ -60,16 +65,17 @@ impl Link {
     pub(super) async fn open(shared: Arc<Shared>) -> Result<Self> {
         let ((client, line), placement) = shared.dial().await?;
         let reading = line.pump.wire().reading.clone();
-        let search_path = line.pump.wire().search_path.clone();
+        let scope = std::mem::take(&mut line.pump.wire().scope);
         Ok(Self {
             statements: Statements::new(shared.config.statements),
             schema_version: shared.schema.version(),
             reads_schema: false,
+            reads_code: false,
             last_request: None,
             doubts_host: false,
             lease: LeaseState::default(),
             reading,
-            search_path,
+            scope,
             client,
             line,
             placement,

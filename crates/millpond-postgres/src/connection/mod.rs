@@ -1,6 +1,7 @@
 //! The item: a connection that the borrower's own task drives.
 
 mod between_leases;
+mod caching;
 mod calls;
 mod copy_in;
 mod dial;
@@ -83,6 +84,12 @@ impl Connection {
     /// Proves that the server still answers, in one round trip.
     pub async fn check_connection(&self) -> Result<()> {
         self.batch_execute("").await
+    }
+
+    /// Has every connection of the pool forget its statements and types now, rather than when it
+    /// notices another client's migration.
+    pub fn clear_type_cache(&mut self) {
+        self.link().shared.schema.note_change();
     }
 
     /// Whether the connection is known to be lost.

@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt};
 use millpond::Lease;
 use tokio_postgres::binary_copy::{BinaryCopyOutRow, BinaryCopyOutStream};
 use tokio_postgres::types::{BorrowToSql, Type};
-use tokio_postgres::{Error as ClientError, Row};
+use tokio_postgres::{Error as ClientError, Row, SimpleQueryMessage};
 
 use super::queries::Owned;
 use super::{Call, Connection, Link, Params, Reply, Want};
@@ -63,7 +63,7 @@ impl Held<'_> {
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct RowStream<'a, T = Row>(Option<State<'a, T>>);
 
-type Source<T> = BoxStream<'static, Result<T, ClientError>>;
+pub(super) type Source<T> = BoxStream<'static, Result<T, ClientError>>;
 type Next<'a, T> = Result<Option<(T, State<'a, T>)>>;
 type Item<T> = Option<Result<T, ClientError>>;
 
@@ -150,6 +150,16 @@ impl<'a> Held<'a> {
         }
     }
 
+    pub(crate) async fn simple_query_raw(
+        mut self,
+        sql: &str,
+    ) -> Result<RowStream<'a, SimpleQueryMessage>> {
+        match self.open(Call::new(sql, Params::Plain(&[]), Want::SimpleStream)).await? {
+            Reply::SimpleStream(messages) => Ok(RowStream::new(self, messages)),
+            _ => unreachable!("messages were wanted"),
+        }
+    }
+
     async fn start_copy_out(&mut self, sql: &str) -> Result<tokio_postgres::CopyOutStream> {
         match self.open(Call::new(sql, Params::Plain(&[]), Want::CopyOut)).await? {
             Reply::CopyOut(data) => Ok(*data),
@@ -205,6 +215,15 @@ macro_rules! stream_methods {
             {
                 let (held, (params, types)): (_, (Vec<P>, Vec<Type>)) = (self.hold(), params.into_iter().unzip());
                 async move { held.await?.query_raw((sql, &types), Owned::new(params)).await }
+            }
+
+/// As `simple_query`, and streams its messages.
+            #[track_caller]
+            pub fn simple_query_raw<$this>(&$this $($mut)? self, sql: &str)
+                -> impl Future<Output = Result<RowStream<$held, tokio_postgres::SimpleQueryMessage>>> + Send
+            {
+                let held = self.hold();
+                async move { held.await?.simple_query_raw(sql).await }
             }
 
             /// Runs a `COPY .. TO STDOUT`, and streams its data.

@@ -12,7 +12,7 @@ use tokio_postgres::error::SqlState;
 use tracing::Instrument;
 
 use super::{Call, Connection, Link, Params, Want};
-use crate::analysis::Traits;
+use crate::analysis::{Traits, quote};
 use crate::wire::Status;
 use crate::{Error, Outcome, Result};
 
@@ -173,7 +173,19 @@ impl Connection {
         self.build_transaction().start().await
     }
 
-    /// The same, with options such as the isolation level.
+    /// The same, and its start is a savepoint that `ROLLBACK TO` can name. Unless it needs quotes,
+    /// the name is put in lower case, as it would be in SQL.
+    pub async fn savepoint(&mut self, name: impl Into<String>) -> Result<Transaction<'_>> {
+        let mut name = name.into();
+        if name.chars().all(|it| it.is_alphanumeric() || matches!(it, '_' | '$')) {
+            name.make_ascii_lowercase();
+        }
+        let tx = self.transaction().await?;
+        tx.batch_execute(&format!("SAVEPOINT {}", quote(&name))).await?;
+        Ok(tx)
+    }
+
+    /// As `transaction`, with options such as the isolation level.
     pub fn build_transaction(&mut self) -> TransactionBuilder<'_> {
         TransactionBuilder { connection: self, options: TransactionOptions::new() }
     }

@@ -11,6 +11,7 @@ use millpond::{Lease, Pool, Timer};
 use millpond_driver::Advice;
 use tokio_postgres::Notification;
 
+use crate::analysis::quote;
 use crate::{Connection, Error, Postgres, PostgresPool, Result};
 
 /// How long a subscription may be quiet before it checks its connection, its host and its pool.
@@ -141,7 +142,7 @@ impl Listener {
 /// The pool makes the connection, with its choice of host and its pauses. It lets go only of one
 /// that listens, so a host that refuses costs no connections.
 async fn subscribe(pool: &Pool<Postgres>, channels: &[String]) -> Result<Connection> {
-    let listen = |name: &String| format!("LISTEN \"{}\";", name.replace('"', "\"\""));
+    let listen = |name: &String| format!("LISTEN {};", quote(name));
     let mut connection = pool.acquire().await?;
     // This has the session cleaned, and a dead one replaced, before notifications are kept.
     connection.check_connection().await?;

@@ -5,7 +5,7 @@
 
 use bytes::BytesMut;
 
-use super::Tenant;
+use super::{Code, Tenant};
 use crate::analysis::sentences;
 use crate::wire::Script;
 
@@ -24,9 +24,15 @@ const SET: &str = "SELECT pg_catalog.set_config($1, $2, $3)";
 
 #[derive(Default)]
 pub(crate) struct Cleanup {
+    /// Decides on the further steps.
+    pub(crate) code: Code,
+    /// Drops the statements that `PREPARE` has made since the set-up.
+    deallocate: String,
     /// Kept apart from the steps, so that a tenant can share the transaction.
     begin: Script,
     steps: Script,
+    /// The settings and the set-up statements.
+    restoring: Script,
     commit: Script,
     /// The name under which `set_config` is prepared, if it is.
     set: Option<String>,
@@ -59,21 +65,29 @@ impl Cleanup {
         }
         cleanup.commit.run_as(prepare("COMMIT").as_deref(), "COMMIT", &[]);
         for (name, value) in settings {
-            cleanup.steps.run_as(cleanup.set.as_deref(), SET, &[name, value, "false"]);
+            cleanup.restoring.run_as(cleanup.set.as_deref(), SET, &[name, value, "false"]);
         }
         if !setup.is_empty() {
             // The first transaction is read-only if the borrower had made that the default.
-            cleanup.steps.append(&cleanup.commit);
-            cleanup.steps.run("BEGIN");
+            cleanup.restoring.append(&cleanup.commit);
+            cleanup.restoring.run("BEGIN");
         }
-        let repeated =
-            setup.iter().flat_map(|sql| sentences(sql)).filter(|it| !it.is(0, "prepare load"));
-        repeated.for_each(|sentence| cleanup.steps.run(sentence.text));
-        Self { preparing, ..cleanup }
+        let setup = || setup.iter().flat_map(|sql| sentences(sql));
+        setup()
+            .filter(|it| !it.is(0, "prepare load"))
+            .for_each(|it| cleanup.restoring.run(it.text));
+        let deallocate = format!(
+            "DO $$ DECLARE made text; BEGIN FOR made IN SELECT name FROM pg_catalog.pg_prepared_statements \
+             WHERE from_sql ORDER BY prepare_time OFFSET {} \
+             LOOP EXECUTE pg_catalog.format('DEALLOCATE %I', made); END LOOP; END $$",
+            setup().filter(|it| it.is(0, "prepare")).count()
+        );
+        Self { preparing, deallocate, ..cleanup }
     }
 
     /// Adds the cleaning and the tenant. Returns how many of those statements are the cleaning's.
     pub(crate) fn write(&mut self, script: &mut Script, tenant: Option<&Tenant>) -> usize {
+        let before = script.statements;
         if self.preparing.is_empty() {
             script.append(&self.begin);
         } else {
@@ -82,12 +96,21 @@ impl Cleanup {
             script.bytes.extend_from_slice(&std::mem::take(&mut self.preparing));
         }
         script.append(&self.steps);
+        if self.code.contains(Code::PREPARES) {
+            script.run(&self.deallocate);
+        }
+        // Not everywhere, since a seed has only 52 bits, and a new session's state has more.
+        if self.code.contains(Code::SEEDS) {
+            script.run_as(None, "SELECT pg_catalog.setseed($1)", &[&fastrand::f64().to_string()]);
+        }
+        script.append(&self.restoring);
+        let cleaning = script.statements - before;
         for (name, value) in tenant.iter().flat_map(|tenant| tenant.pairs()) {
             script.run_as(self.set.as_deref(), SET, &[name, value, "false"]);
         }
         script.append(&self.commit);
         // With a tenant, the commit comes after its statements and is counted with them.
-        self.begin.statements + self.steps.statements + usize::from(tenant.is_none())
+        cleaning + usize::from(tenant.is_none())
     }
 
     /// Adds a tenant alone: for the session, or else for the transaction that follows.

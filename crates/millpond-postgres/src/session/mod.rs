@@ -1,11 +1,13 @@
 //! What a session has, and how it is made like a new one.
 
 mod cleanup;
+mod code;
 mod schema;
 mod statements;
 mod tenant;
 
 pub(crate) use cleanup::Cleanup;
+pub(crate) use code::Code;
 pub(crate) use schema::Schema;
-pub(crate) use statements::{Key, Scope, Statements};
+pub(crate) use statements::{Key, Statements};
 pub use tenant::Tenant;

@@ -2,10 +2,14 @@
 //!
 //! Most changes make a stale statement fail before it runs, and it is then sent again. Two kinds do
 //! not: a parameter keeps its old type if the server can convert that, and the client keeps what it
-//! knows of enums and composite types. So a pool that is in use also reads a checksum now and then.
+//! knows of enums and composite types. So a pool that is in use also reads a checksum now and then,
+//! and with it what [`Code`] the database has.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
 use std::time::{Duration, Instant};
+
+use super::Code;
 
 const PAUSE: Duration = Duration::from_secs(3);
 /// On a large catalogue, the pause is this many times as long as a reading takes.
@@ -16,6 +20,9 @@ pub(crate) struct Schema {
     /// Counts the changes that may have happened.
     version: AtomicU64,
     checksum: AtomicI64,
+    /// All that any reading has found, so that a slow one cannot undo a later one.
+    code: AtomicU8,
+    knows_code: AtomicBool,
     started: Instant,
     /// In milliseconds since `started`.
     next_reading: AtomicU64,
@@ -37,6 +44,8 @@ impl Schema {
         Self {
             version: AtomicU64::new(0),
             checksum: AtomicI64::new(i64::MIN),
+            code: AtomicU8::new(0),
+            knows_code: AtomicBool::new(false),
             started: Instant::now(),
             next_reading: AtomicU64::new(PAUSE.as_millis() as u64),
         }
@@ -48,6 +57,20 @@ impl Schema {
 
     pub(crate) fn note_change(&self) {
         self.version.fetch_add(1, Relaxed);
+    }
+
+    /// `None` while a reading is needed to say.
+    pub(crate) fn code(&self) -> Option<Code> {
+        self.knows_code.load(Acquire).then(|| Code::from_bits_retain(self.code.load(Relaxed)))
+    }
+
+    pub(crate) fn note_new_code(&self) {
+        self.knows_code.store(false, Relaxed);
+    }
+
+    pub(crate) fn note_code(&self, code: Code) {
+        self.code.fetch_or(code.bits(), Relaxed);
+        self.knows_code.store(true, Release);
     }
 
     /// True for the one caller that is to make a reading which is due.

@@ -24,7 +24,7 @@ pub(crate) struct Key<'a> {
 #[derive(Clone, Copy, Default, Hash, PartialEq)]
 pub(crate) struct Scope<'a> {
     /// For its rights to schemas.
-    pub(super) role: Option<&'a str>,
+    pub(crate) role: Option<&'a str>,
     /// For the tables from which the parameters get their types.
     pub(crate) search_path: Option<&'a str>,
 }

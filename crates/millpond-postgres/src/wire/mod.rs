@@ -74,6 +74,10 @@ pub(crate) struct Wire {
     pub(crate) reading: [Vec<u8>; 4],
     /// Reported from PostgreSQL 18 on.
     pub(crate) search_path: Option<Vec<u8>>,
+    /// Whether to have the search path and the role shown after the client's next statement.
+    pub(crate) asks_scope: bool,
+    /// The answers to that, as far as they have come.
+    pub(crate) scope: Vec<Vec<u8>>,
     /// The process id and the secret, with which a statement is stopped.
     pub(crate) key: Vec<u8>,
 }
@@ -138,6 +142,16 @@ struct Flight {
     /// The end of a copy. The client takes that for success, but the commit is still to come.
     held_back: Vec<u8>,
     upload: uploads::Upload,
+    scope: Asking,
+}
+
+/// How far a request is with the questions behind the client's statement.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Asking {
+    #[default]
+    No,
+    Later,
+    Now,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -181,6 +195,8 @@ impl Wire {
             status: Status::Idle,
             reading: Default::default(),
             search_path: None,
+            asks_scope: false,
+            scope: Vec::new(),
             key: Vec::new(),
         }
     }

@@ -4,7 +4,7 @@ use bytes::BufMut;
 use tokio_postgres::error::SqlState;
 
 use super::messages::{HEADER, field, length, put, string};
-use super::{Flight, HUGE, Kind, Owed, Stage, Status, Wire, consume};
+use super::{Asking, Flight, HUGE, Kind, Owed, Stage, Status, Wire, consume};
 
 /// The server sends no longer message.
 const LONGEST: usize = 1 << 30;
@@ -71,6 +71,16 @@ impl Wire {
                 self.take_acknowledgement();
             }
             return false;
+        }
+        match (tag, flight.scope) {
+            (b'C' | b'I', Asking::Later) => flight.scope = Asking::Now,
+            (_, Asking::Now) => {
+                // A row of one value, after the count of its values and that one's length.
+                let value = body.get(6..).filter(|_| tag == b'D' && !flight.is_left_over);
+                self.scope.extend(value.map(Vec::from));
+                return false;
+            }
+            _ => {}
         }
         match (tag, flight.kind) {
             (_, Kind::Own) | (b'3', _) => false,

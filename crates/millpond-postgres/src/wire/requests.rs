@@ -3,7 +3,7 @@
 use bytes::BufMut;
 
 use super::messages::{HEADER, length, put, string};
-use super::{FULL, Flight, HUGE, Kind, Manner, Parsed, Stage, Status, Wire, consume};
+use super::{Asking, FULL, Flight, HUGE, Kind, Manner, Parsed, Stage, Status, Wire, consume};
 use crate::session::Cleanup;
 
 const SHIELD: &str = "SAVEPOINT millpond_cache";
@@ -15,6 +15,7 @@ impl Wire {
     /// Gets ready for a call of the client. Nothing may be in flight.
     pub(crate) fn expect(&mut self, manner: Manner) {
         (self.manner, self.stage, self.error) = (manner, Stage::Unsent, None);
+        self.asks_scope = false;
         if let Some(name) = self.unclaimed.take() {
             self.close(&name);
         }
@@ -166,6 +167,13 @@ impl Wire {
             out.bytes.put_slice(&rest[..rest.len() - HEADER]);
             put(&mut out.bytes, b'H', &[]);
             flight.kind = Kind::CopyIn { is_sent: false };
+        } else if self.asks_scope {
+            // Neither needs a right or a prepared statement, whose lack would undo the client's.
+            out.bytes.put_slice(&rest[..rest.len() - HEADER]);
+            out.run("SHOW search_path");
+            out.run("SHOW role");
+            put(&mut out.bytes, b'S', &[]);
+            flight.scope = Asking::Later;
         } else {
             out.bytes.put_slice(rest);
         }

@@ -56,6 +56,7 @@ impl Wire {
     /// Drops what the lease was owed. If it has run anything, the next one is owed a cleaning.
     pub(crate) fn end_lease(&mut self, has_run: bool) {
         self.tenant = None;
+        self.scope.clear();
         self.owed = Owed { cleaning: self.owed.cleaning || has_run, ..Owed::default() };
         if let Some(flight) = self.flight.as_mut().filter(|_| has_run) {
             flight.is_left_over = true;

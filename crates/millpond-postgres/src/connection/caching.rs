@@ -1,0 +1,58 @@
+//! When a cached statement means what it would if it were prepared now.
+
+use super::calls::Call;
+use super::link::Link;
+use crate::Tenant;
+use crate::analysis::Traits;
+use crate::session::Code;
+
+impl Link {
+    /// Whether such a statement may be taken from the cache, or put there.
+    pub(super) fn may_cache(&mut self, traits: Traits) -> bool {
+        let is_in_doubt = !self.check_scope() && self.lease.may_have_strayed;
+        let wire = self.line.pump.wire();
+        let reads_otherwise = || {
+            self.lease.traits.contains(Traits::CHANGES_READING)
+                || (!wire.owed.cleaning && wire.reading != self.reading)
+        };
+        !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
+            || self.lease.traits.contains(Traits::CHANGES_PREPARING)
+            || is_in_doubt
+            || wire.repeats_statements
+            || (traits.contains(Traits::HAS_LITERAL) && reads_otherwise()))
+    }
+
+    /// Notes if the server has shown another search path or role than the lease began with. Says
+    /// whether it has shown both since the last statement.
+    fn check_scope(&mut self) -> bool {
+        let wire = self.line.pump.wire();
+        if wire.owed.cleaning {
+            return true;
+        }
+        let tenant = self.lease.tenant.as_deref().map(Tenant::scope).unwrap_or_default();
+        let given = [tenant.search_path, tenant.role];
+        let has_strayed = |at: usize, shown: &Vec<u8>| match given[at] {
+            Some(given) => !wire.owed.tenant && shown != given.as_bytes(),
+            None => self.scope.get(at) != Some(shown),
+        };
+        let mut shown = wire.scope.iter().enumerate().chain(wire.search_path.iter().enumerate());
+        if shown.any(|(at, value)| has_strayed(at, value)) {
+            self.lease.traits |= Traits::CHANGES_PREPARING;
+        }
+        wire.scope.len() == given.len()
+    }
+
+    /// Has those two shown after a statement whose functions could change them, if it can be done.
+    pub(super) fn watch_scope(&mut self, call: Call<'_>, is_prepared: bool, traits: Traits) {
+        self.check_scope();
+        let mut wire = self.line.pump.wire();
+        wire.scope.clear();
+        let is_possible = self.shared.schema.code().is_none_or(|it| it.contains(Code::SETS_SCOPE))
+            || self.lease.traits.contains(Traits::DEFINES_CODE);
+        if is_possible && traits.contains(Traits::RUNS_CODE) && !call.is_alone && !wire.is_shared {
+            // The others may have to end their request: a copy, a text, or a `VACUUM`.
+            wire.asks_scope = is_prepared && !traits.intersects(Traits::UTILITY | Traits::COPIES);
+            self.lease.may_have_strayed |= !wire.asks_scope;
+        }
+    }
+}
