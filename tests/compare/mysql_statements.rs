@@ -52,6 +52,14 @@ pub const GROUPS: &[&str] = &[
      SELECT n FROM bumper
      SELECT n FROM peeker
      INSERT INTO audit VALUES (@v)",
+    "SET @v = COALESCE(@w, 1)
+     SET @w = @v, time_zone = '+01:00'
+     SET @v = nonsense
+     SET @w = ROW_COUNT()
+     SET div_precision_increment = 1
+     SELECT @v, @w := 2, @@time_zone, 1 / 3
+     SELECT @v := n FROM t WHERE FALSE
+     SELECT @v, @w",
     "SET insert_id = 70
      INSERT INTO t (n) VALUES (NULL)
      SET timestamp = 1

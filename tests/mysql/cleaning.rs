@@ -382,3 +382,43 @@ async fn savepoint_made_with_autocommit_off_does_not_outlast_its_lease() {
     let error = pool.acquire().await.unwrap().query_drop("ROLLBACK TO s").await.unwrap_err();
     assert_eq!(error.code(), Some(1305));
 }
+
+#[tokio::test]
+async fn leases_that_open_by_setting_variables_put_back_the_last_ones_in_passing() {
+    let (db, proxy) = (Database::new().await, Proxy::to(SERVER.port()));
+    let mysql = at(proxy.url(&db.url)).setup("SET div_precision_increment = 2");
+    let pool = informed(pool_of(1, mysql)).await;
+    let state = "SELECT CONCAT_WS(' ', @@time_zone, @@div_precision_increment, @@sql_select_limit)";
+    let fresh: String = pool.query_first(state).await.unwrap().unwrap();
+    let leave_variables = async || {
+        let mut trips = Vec::new();
+        for _ in 0..6 {
+            let before = proxy.round_trips();
+            let set = "SET time_zone = '+05:00', div_precision_increment = 9";
+            pool.acquire().await.unwrap().query_drop(set).await.unwrap();
+            eventually!(pool.pool().stats().idle == 1);
+            trips.push(proxy.round_trips() - before);
+        }
+        (trips.into_iter().min().unwrap(), pool.acquire().await.unwrap())
+    };
+
+    let (trips, mut lease) = leave_variables().await;
+    assert_eq!(trips, 1);
+    lease.query_drop("SET sql_select_limit = @@sql_select_limit").await.unwrap();
+    assert_eq!(value::<String>(&mut lease, state).await, fresh);
+    drop(lease);
+
+    let mut lease = leave_variables().await.1;
+    assert!(lease.query_iter("SET time_zone = 'nowhere'").await.is_err());
+    assert_eq!(value::<String>(&mut lease, state).await, fresh);
+    drop(lease);
+
+    let first = leave_variables().await.1.exec_first(state, ()).await.unwrap();
+    assert_eq!(first.as_ref(), Some(&fresh));
+    let first = leave_variables().await.1.raw().await.unwrap().query_first(state).await.unwrap();
+    assert_eq!(first.as_ref(), Some(&fresh));
+    let mut lease = leave_variables().await.1;
+    let mut tx = lease.start_transaction(TxOpts::default()).await.unwrap();
+    assert_eq!(value::<String>(&mut tx, state).await, fresh);
+    assert_eq!(pool.pool().stats().created, 1);
+}

@@ -1,42 +1,54 @@
 //! A link with a round trip of a millisecond. The testbed's proxy sleeps in whole milliseconds and
 //! holds one piece at a time; this one keeps many in flight, as a wire does.
+//!
+//! A wire takes no processor time from its two ends, so this wakes as few threads as it can: all of
+//! the delay is on the way to the server, and one thread keeps the time for every connection.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const EACH_WAY: Duration = Duration::from_micros(500);
+const ROUND_TRIP: Duration = Duration::from_millis(1);
 
 /// `url`, changed to reach its loopback `port` over a link that lasts as long as the process.
 pub fn through_link(url: &str, port: u16) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let near = listener.local_addr().unwrap().port();
+    let (wire, in_flight) = mpsc::channel::<(Instant, Arc<TcpStream>, Vec<u8>)>();
     thread::spawn(move || {
-        for client in listener.incoming().map(Result::unwrap) {
-            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            carry(client.try_clone().unwrap(), server.try_clone().unwrap());
-            carry(server, client);
+        for (due, server, piece) in in_flight {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            deliver(&server, &piece);
+        }
+    });
+    thread::spawn(move || {
+        for client in listener.incoming().map(Result::unwrap).map(Arc::new) {
+            let (server, wire) =
+                (Arc::new(TcpStream::connect(("127.0.0.1", port)).unwrap()), wire.clone());
+            let (to_server, to_client) = (server.clone(), client.clone());
+            carry(client, move |piece| {
+                _ = wire.send((Instant::now() + ROUND_TRIP, to_server.clone(), piece.into()));
+            });
+            carry(server, move |piece| deliver(&to_client, piece));
         }
     });
     url.replace(&format!(":{port}"), &format!(":{near}"))
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream) {
-    to.set_nodelay(true).unwrap();
-    let (send, in_flight) = mpsc::channel();
+/// Passes on each piece that arrives, and an empty one at the end.
+fn carry(from: Arc<TcpStream>, pass_on: impl Fn(&[u8]) + Send + 'static) {
+    from.set_nodelay(true).unwrap();
     thread::spawn(move || {
         let mut buffer = vec![0; 64 * 1024];
-        while let Ok(length @ 1..) = from.read(&mut buffer) {
-            _ = send.send((Instant::now() + EACH_WAY, buffer[..length].to_vec()));
+        while let Ok(length @ 1..) = (&*from).read(&mut buffer) {
+            pass_on(&buffer[..length]);
         }
+        pass_on(&[]);
     });
-    thread::spawn(move || {
-        for (due, bytes) in in_flight {
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            _ = to.write_all(&bytes);
-        }
-        _ = to.shutdown(Shutdown::Write);
-    });
+}
+
+fn deliver(mut to: &TcpStream, piece: &[u8]) {
+    _ = if piece.is_empty() { to.shutdown(Shutdown::Write) } else { to.write_all(piece) };
 }

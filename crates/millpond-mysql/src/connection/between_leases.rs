@@ -36,10 +36,13 @@ impl Connection {
             self.surprises = self.known.surprises;
             self.ledger.traits.set(Traits::DIRTY, self.ledger.is_used);
         }
-        let is_clean = self.ledger.is_clean()
-            && self.cursor.is_none()
+        let is_done = self.cursor.is_none()
             && self.catalogue_turn.is_none()
             && !self.statements.has_some_to_close();
+        if is_done && !self.ledger.undo.is_empty() && self.baseline.can_put_back_in_passing() {
+            self.ledger.leave_undo_to_next_lease();
+        }
+        let is_clean = is_done && self.ledger.is_clean();
         let own = match (&self.link, self.placement.advice()) {
             (_, Advice::LeaveAll) => Condition::RetireAll,
             (Link::Lost(Loss::Failed), _) => Condition::Broken,
@@ -200,6 +203,7 @@ impl Connection {
 
     /// Cleans in one round trip at most, and keeps the statement cache. False if it takes a reset.
     async fn tidy(&mut self, raw: &mut Raw) -> Result<bool> {
+        self.ledger.undo.append(&mut self.ledger.owed);
         let Some(putting_back) = self.baseline.putting_back(&self.ledger.undo) else {
             return Ok(false);
         };

@@ -93,6 +93,13 @@ impl Connection {
         }
         let may_repeat = is_first && class.is_repeatable();
         let must_check = is_first && !may_repeat && self.last_heard.elapsed() >= IDLE;
+        let assigns = matches!(call.input, Input::Text)
+            && class.has(Traits::ASSIGNS)
+            && !class.has(Traits::DIRTY);
+        if is_first {
+            self.ledger.note_opening(assigns);
+        }
+        let must_check = must_check || !(assigns || self.ledger.owed.is_empty());
         if must_check || self.ledger.would_see_foreign_counts(class) || self.guard.minds(class) {
             Box::pin(self.make_way_for(class, must_check)).await?;
         }
@@ -121,7 +128,7 @@ impl Connection {
                 let is_bulk = self.probe.dialect.is_mariadb && statement.num_params() > 0;
                 (Request::Batch { statement, batch, is_bulk }, class.with_unseen_ids())
             }
-            _ => (Request::Query(call.sql.into()), class),
+            _ => (self.behind_what_is_owed(call.sql), class),
         };
         let sent = may_repeat.then(Instant::now);
         let mut reply = self.send(request, class, call.want).await?;
@@ -133,6 +140,17 @@ impl Connection {
                 .map_err(|it| Error::from(it).before_sending())?;
         }
         Ok(reply)
+    }
+
+    /// The request for a text, with the last lease's variables put back in front of it.
+    fn behind_what_is_owed(&mut self, sql: &[u8]) -> Request {
+        let owed = std::mem::take(&mut self.ledger.owed);
+        match self.baseline.putting_back(&owed).filter(|_| !owed.is_empty()) {
+            Some(own) => {
+                Request::QueryBehind(own.len(), [own.join("; ").as_bytes(), b"; ", sql].concat())
+            }
+            None => Request::Query(sql.into()),
+        }
     }
 
     fn class_of(&mut self, call: &Call<'_>) -> Class {
@@ -179,7 +197,7 @@ impl Connection {
     }
 
     async fn send(&mut self, request: Request, class: Class, want: Want) -> Result<Reply> {
-        let is_binary = !matches!(request, Request::Query(_));
+        let is_binary = !matches!(request, Request::Query(_) | Request::QueryBehind(..));
         self.start(request, want, Purpose::Statement)?;
         self.ledger.has_run = true;
         self.cursor =
@@ -190,8 +208,7 @@ impl Connection {
     /// Runs one of the driver's own statements.
     pub(super) async fn control(&mut self, class: Class, sql: impl Into<Vec<u8>>) -> Result<()> {
         let sql = sql.into();
-        // A borrower would look for the statements of its transaction, and not for a check.
-        let span = if class.kind == Kind::Read { Span::none() } else { self.span(&sql) };
+        let span = self.span(&sql);
         Ok(self.send(Request::Query(sql), class, Want::Nothing).instrument(span).await?.outcome?)
     }
 
@@ -254,9 +271,10 @@ impl Connection {
             self.admit(class).await?;
         }
         if must_check || self.ledger.would_see_foreign_counts(class) {
-            self.control(Class::ONE_ROW, "SELECT 1 LIMIT 1")
-                .await
-                .map_err(Error::before_sending)?;
+            let request = self.behind_what_is_owed(b"SELECT 1 LIMIT 1");
+            let checked =
+                async { Ok(self.send(request, Class::ONE_ROW, Want::Nothing).await?.outcome?) };
+            checked.await.map_err(Error::before_sending)?;
         }
         Ok(())
     }
@@ -267,7 +285,11 @@ impl Connection {
         if !self.is_settled() {
             Box::pin(self.catch_up()).await?;
         }
-        let must_check = is_first && self.last_heard.elapsed() >= IDLE;
+        if is_first {
+            self.ledger.note_opening(false);
+        }
+        let must_check =
+            (is_first && self.last_heard.elapsed() >= IDLE) || !self.ledger.owed.is_empty();
         match self.make_way_for(class, must_check).await {
             Err(Error::NotConnected(_)) if self.should_reconnect(is_first) => {
                 Box::pin(self.reconnect()).await

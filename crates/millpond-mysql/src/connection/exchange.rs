@@ -5,7 +5,8 @@
 
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{
-    BinaryProtocol, Conn, Error, Params, QueryResult, Result, Row, Statement, TextProtocol, Value,
+    BinaryProtocol, Conn, DriverError, Error, Params, QueryResult, Result, Row, Statement,
+    TextProtocol, Value,
 };
 
 use super::Written;
@@ -21,6 +22,8 @@ const FEW_BYTES: usize = 2048;
 
 pub(super) enum Request {
     Query(Vec<u8>),
+    /// A text that starts with so many of the driver's own statements, which give no rows.
+    QueryBehind(usize, Vec<u8>),
     Prepare(Vec<u8>),
     Execute(Statement, Params),
     /// MariaDB takes a batch in bulk, as one statement.
@@ -86,6 +89,9 @@ pub(super) async fn exchange(
         }
         match request {
             Request::Query(sql) => read(conn.query_iter(sql).await?, want, so_far).await,
+            Request::QueryBehind(own, sql) => {
+                read(query_behind(conn, own, sql).await?, want, so_far).await
+            }
             Request::Execute(statement, params) => {
                 read(conn.exec_iter(statement, params).await?, want, so_far).await
             }
@@ -109,6 +115,27 @@ pub(super) async fn exchange(
     };
     reply.outcome = outcome.await;
     (raw, reply)
+}
+
+async fn query_behind(
+    conn: &mut Conn,
+    own: usize,
+    sql: Vec<u8>,
+) -> Result<QueryResult<'_, 'static, TextProtocol>> {
+    // The session then still has another borrower's variables, and must serve no further call.
+    let give_up = |error| match error {
+        Error::Server(_) => DriverError::ConnectionClosed.into(),
+        other => other,
+    };
+    let mut result = conn.query_iter(sql).await.map_err(give_up)?;
+    for _ in 0..own {
+        result.next().await.map_err(give_up)?;
+    }
+    // The client holds back the error of any statement but the first.
+    if result.columns().is_none() {
+        result.next().await?;
+    }
+    Ok(result)
 }
 
 async fn one_by_one(conn: &mut Conn, statement: &Statement, batch: Vec<Params>) -> Result<Written> {

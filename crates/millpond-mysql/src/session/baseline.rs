@@ -221,6 +221,11 @@ impl Baseline {
         Ok((is_like_new && !probe.has_canary).then_some(probe))
     }
 
+    /// Whether variables can be put back in the same text as another statement.
+    pub(crate) fn can_put_back_in_passing(&self) -> bool {
+        self.identity.is_some() && self.setup_undo.is_some()
+    }
+
     /// The statements that put these variables back, or `None` if that takes a reset.
     pub(crate) fn putting_back(&self, undo: &[String]) -> Option<Vec<String>> {
         if undo.is_empty() {

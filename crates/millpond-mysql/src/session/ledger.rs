@@ -23,6 +23,10 @@ pub(crate) struct Ledger {
     pub(crate) has_warnings: bool,
     /// The assignments that put back what statements with [`Traits::ASSIGNS`] have set.
     pub(crate) undo: Vec<String>,
+    /// The same for an earlier lease, which have to come before anything of this one's.
+    pub(crate) owed: Vec<String>,
+    /// How many leases in a row have opened with a text that sets variables.
+    openings: u8,
     /// Every variable that has been put back since the last reset, and so still takes up memory.
     undone: Vec<String>,
     /// Those of `READS_FOUND_ROWS` and `READS_ROW_COUNT` that would show an earlier borrower's.
@@ -122,10 +126,25 @@ impl Ledger {
         }
     }
 
+    pub(crate) fn note_opening(&mut self, assigns: bool) {
+        self.openings = if assigns { self.openings.saturating_add(1) } else { 0 };
+    }
+
+    /// Where each lease opens by setting variables, the next one's text can put the last one's back
+    /// at no round trip. But a short `wait_timeout` would end the session before that.
+    pub(crate) fn leave_undo_to_next_lease(&mut self) {
+        let may_wait = |undo: &String| !undo.starts_with("WAIT_TIMEOUT");
+        if self.openings > 1 && self.has_only_variables() && self.undo.iter().all(may_wait) {
+            self.owed.append(&mut self.undo);
+            self.traits -= Traits::ASSIGNS;
+        }
+    }
+
     /// Everything that takes no reset has been undone.
     pub(crate) fn note_tidied(&mut self, autocommit: bool) {
         *self = Self {
             is_used: self.is_used,
+            openings: self.openings,
             undone: std::mem::take(&mut self.undone),
             ..Self::new(autocommit)
         };
@@ -173,8 +192,11 @@ impl Ledger {
     }
 
     pub(crate) fn is_clean(&self) -> bool {
+        self.has_only_variables() && self.undo.is_empty()
+    }
+
+    fn has_only_variables(&self) -> bool {
         !(self.is_dirty() || self.transaction.is_some() || self.made_id || self.has_warnings)
-            && self.undo.is_empty()
     }
 }
 
