@@ -228,3 +228,50 @@ fn task_that_blocks_its_own_runtime_on_the_handle_is_served() {
     });
     runtime.block_on(task).unwrap();
 }
+
+#[test]
+fn current_thread_runtimes_each_get_a_connection_and_keep_the_order_among_them() {
+    let server = RedisServer::start();
+    let pool = pool_of(4, at(server.url()));
+    let in_runtime = |work: futures::future::BoxFuture<'static, ()>| {
+        std::thread::spawn(|| {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+            runtime.block_on(runtime.spawn(work)).unwrap();
+        })
+    };
+    smol::block_on(fill(pool.pool(), 4));
+
+    // With the server held up, each shared connection keeps its lease: two own ones, and the common one.
+    server.freeze(true);
+    let sent = std::sync::Arc::new(std::sync::Barrier::new(6));
+    let threads = [(); 5].map(|()| {
+        let (mut pool, sent) = (pool.clone(), sent.clone());
+        in_runtime(Box::pin(async move {
+            let mut adding = Box::pin(try_run(&mut pool, "INCR n"));
+            assert!(poll_once(&mut adding).is_pending());
+            sent.wait();
+            adding.await.unwrap();
+        }))
+    });
+    sent.wait();
+    smol::block_on(async { eventually!(pool.pool().stats().leased == 3) });
+    server.freeze(false);
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+
+    let (tell, told) = smol::channel::bounded(1);
+    let (mut writer, mut reader) = (pool.clone(), pool);
+    let writing = in_runtime(Box::pin(async move {
+        for count in 6..300 {
+            let mut add = redis::cmd("INCR");
+            add.arg("n").set_no_response(true).exec_async(&mut writer).await.unwrap();
+            tell.send(count).await.unwrap();
+        }
+    }));
+    let reading = in_runtime(Box::pin(async move {
+        while let Ok(count) = told.recv().await {
+            assert!(run::<u16>(&mut reader, "GET n").await >= count);
+        }
+    }));
+    [writing, reading].into_iter().for_each(|thread| thread.join().unwrap());
+}

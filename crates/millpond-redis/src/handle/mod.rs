@@ -185,7 +185,7 @@ impl RedisPool {
             };
             if let Some(cluster) = self.cluster() {
                 return cluster.call(call, request).await;
-            } else if root.spreads() && call.commands().any(|it| Spec::of(it).has_cursor()) {
+            } else if root.lines.spreads() && call.commands().any(|it| Spec::of(it).has_cursor()) {
                 let reason =
                     "means nothing on another replica, where the next page could go; use `acquire`";
                 return Err(refused("a scan's cursor", reason));

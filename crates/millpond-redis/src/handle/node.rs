@@ -8,11 +8,10 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::Either;
 use millpond::{Lease, Pool, Timer};
-use millpond_driver::Role;
 use redis::{RedisResult, Value, cmd};
 use tokio::sync::{Mutex, Notify, Semaphore};
 
-use super::shared::{Line, Reply, submit};
+use super::shared::{Lines, Reply, submit};
 use crate::Redis;
 use crate::analysis::{Call, Request};
 use crate::config::{Address, Config};
@@ -22,17 +21,12 @@ use crate::error::{before_sending, no_connection, not_sent, refused};
 /// sharing a write.
 const LARGE_BYTES: usize = 512 << 10;
 const LARGE_COMMANDS: usize = 1024;
-/// One line uses one host, so a pool for several replicas has this many.
-const LINES_TO_SPREAD: usize = 4;
 /// How often a blocking command that waits for its turn looks whether the pool has changed.
 const RECHECK: Duration = Duration::from_millis(100);
 const MOST_REDIALS: usize = 8;
 
 pub(super) struct Node {
-    lines: Vec<Arc<Line>>,
-    next_line: AtomicUsize,
-    /// Takes the reads while a line is stalled. Whatever stalled it may stall the next write too.
-    relief: Arc<Line>,
+    pub(super) lines: Lines,
     blockers: Arc<Blockers>,
     /// See [`guests`](Self::guests).
     guests: OnceLock<Arc<Node>>,
@@ -44,17 +38,13 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(pool: Pool<Redis>) -> Self {
-        let config = &pool.resource().config;
-        let has_several = config.addresses.len() > 1 || config.service.is_some();
-        let count = if config.role == Role::Replica && has_several { LINES_TO_SPREAD } else { 1 };
-        let line = || Arc::new(Line::new(pool.clone()));
-        let (next_line, blockers, guests, is_avoided) = Default::default();
-        let (lines, redials) = ((0..count).map(|_| line()).collect(), Semaphore::new(MOST_REDIALS));
-        Self { lines, next_line, relief: line(), blockers, guests, redials, is_avoided }
+        let (blockers, guests, is_avoided) = Default::default();
+        let (lines, redials) = (Lines::new(pool), Semaphore::new(MOST_REDIALS));
+        Self { lines, blockers, guests, redials, is_avoided }
     }
 
     pub(super) fn pool(&self) -> &Pool<Redis> {
-        &self.relief.pool
+        self.lines.pool()
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -78,19 +68,9 @@ impl Node {
         std::iter::once(self).chain(self.guests.get().map(Arc::as_ref))
     }
 
-    /// Whether one command after another may go to different servers.
-    pub(super) fn spreads(&self) -> bool {
-        self.lines.len() > 1
-    }
-
     /// Waits until a connection may be held for long without being the pool's last.
     pub(super) async fn admit_blocker(&self) -> RedisResult<Blocker> {
         self.blockers.admit(self.pool()).await
-    }
-
-    /// Has the callers that wait for a shared connection route their requests again.
-    pub(super) fn send_back(&self) {
-        self.lines.iter().chain([&self.relief]).for_each(|line| line.send_back());
     }
 
     /// A request for the shared connection is queued at once. This is no `async fn`, since each of
@@ -108,18 +88,7 @@ impl Node {
         {
             return Either::Left(self.send_alone(request).boxed()).map(end_span);
         }
-        let mut line = match &self.lines[..] {
-            [only] => only,
-            lines => &lines[self.next_line.fetch_add(1, Relaxed) % lines.len()],
-        };
-        if line.is_stalled()
-            && !request.has_written
-            && !request.is_unawaited
-            && !line.has_unawaited()
-        {
-            line = &self.relief;
-        }
-        Either::Right(submit(line, request)).map(end_span)
+        Either::Right(submit(self.lines.choose(&request), request)).map(end_span)
     }
 
     async fn send_alone(&self, mut request: Request) -> Reply {
@@ -128,7 +97,7 @@ impl Node {
             return Err(refused(&request.name, "blocks, so its reply must be waited for"));
         }
         // It must not overtake a command that its caller did not wait for.
-        for line in self.lines.iter().filter(|line| line.has_unawaited()) {
+        for line in self.lines.with_unawaited() {
             submit(line, Request::own(&cmd("PING"))).await.map_err(before_sending)?;
         }
         let _place = match request.wait {

@@ -148,7 +148,7 @@ fn look_at_nodes(cluster: &Cluster) -> bool {
             has_trouble = true;
             avoid(&node);
             if !is_primary {
-                node.with_guests().for_each(Node::send_back);
+                node.with_guests().for_each(|node| node.lines.send_back());
             }
         }
     }

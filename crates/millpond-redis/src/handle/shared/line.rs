@@ -9,10 +9,11 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
 use millpond::Pool;
 use tokio::sync::oneshot;
 
@@ -29,11 +30,11 @@ const SLOW: Duration = Duration::from_millis(20);
 
 pub(crate) struct Line {
     pub(crate) pool: Pool<Redis>,
-    inbox: Mutex<Inbox>,
+    inbox: CachePadded<Mutex<Inbox>>,
     /// Jobs that are done, less callers that have resumed or left. It only guides the batching.
-    resuming: AtomicIsize,
+    resuming: CachePadded<AtomicIsize>,
     /// Pumps that have stepped aside, and still wait for replies.
-    pub(super) stalled: AtomicUsize,
+    pub(super) stalled: Arc<AtomicUsize>,
     /// Jobs in flight whose callers have gone on. Their next commands must come behind them.
     pub(super) unawaited: AtomicUsize,
 }
@@ -55,18 +56,18 @@ pub(super) struct Start {
 }
 
 impl Line {
-    pub(crate) fn new(pool: Pool<Redis>) -> Self {
-        let (queue, full_batch, sleeping_pump, resuming, stalled, unawaited) = Default::default();
+    pub(super) fn new(pool: Pool<Redis>, stalled: Arc<AtomicUsize>) -> Self {
+        let (queue, full_batch, sleeping_pump, resuming, unawaited) = Default::default();
         let (window, seat) = (Some(Window::default()), Seat::default());
         let inbox = Inbox { queue, full_batch, window, sleeping_pump, seat };
-        Self { pool, inbox: inbox.into(), resuming, stalled, unawaited }
+        Self { pool, inbox: Mutex::new(inbox).into(), resuming, stalled, unawaited }
     }
 
-    pub(crate) fn is_stalled(&self) -> bool {
+    pub(super) fn is_stalled(&self) -> bool {
         self.stalled.load(Relaxed) > 0
     }
 
-    pub(crate) fn has_unawaited(&self) -> bool {
+    pub(super) fn has_unawaited(&self) -> bool {
         self.unawaited.load(Relaxed) > 0
     }
 
@@ -164,7 +165,7 @@ impl Line {
     }
 
     /// Has the callers of all queued jobs route them again.
-    pub(crate) fn send_back(&self) {
+    pub(super) fn send_back(&self) {
         self.answer_queued(|_| true, || Ok(None));
     }
 

@@ -4,6 +4,7 @@
 //! its window allows, and hands out the replies.
 
 mod line;
+mod lines;
 mod local;
 mod pump;
 mod queue;
@@ -16,6 +17,7 @@ use redis::RedisResult;
 use crate::analysis::{Answer, Request};
 pub(super) use line::Line;
 use line::Start;
+pub(super) use lines::Lines;
 use pump::Pump;
 
 /// `None` if the request had no effect here, and should be routed again.
