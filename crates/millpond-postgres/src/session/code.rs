@@ -24,7 +24,8 @@ impl Code {
     pub(crate) const QUERY: &str = r#"SELECT
         pg_catalog.bool_or(source LIKE '%:funcid 2078 %' OR source LIKE '%search_path%' OR source LIKE '%set schema%'
             OR source LIKE '%role%' AND source ~ $$(set|local|session)\s+role\M|'role'$$),
-        pg_catalog.bool_or(source LIKE '%prepare%' AND source ~ $$\mprepare\s+(['"]|\S+\s*(\(|as\M))$$),
+        pg_catalog.bool_or(source LIKE '%prepare%'
+            AND source ~ $$(^|[\n;'$/]|begin|then|else|loop)\s*prepare\s+(['"]|\S+\s*(\(|\mas\M))$$),
         pg_catalog.bool_or(source LIKE '%:funcid 1599 %' OR source LIKE '%setseed%'
             OR source LIKE '%seed%' AND source ~ $$(set|local|session)\s+seed\M|'seed'$$)
         FROM (
