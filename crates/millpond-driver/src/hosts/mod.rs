@@ -203,13 +203,22 @@ impl Hosts {
     where
         Looking: Future<Output = Ability> + Send + 'static,
     {
-        if !self.0.is_troubled.load(Relaxed) {
-            return;
+        if self.0.is_troubled.load(Relaxed) {
+            self.start_search(look);
         }
+    }
+
+    /// Its futures are large, and each page of a function's frame is touched at each call.
+    #[cold]
+    #[inline(never)]
+    fn start_search<Looking>(&self, look: impl Fn(usize) -> Looking)
+    where
+        Looking: Future<Output = Ability> + Send + 'static,
+    {
         let chosen = self.update(|state| state.start_search(self.0.role, Instant::now()));
         // Each in a task of its own, so that one that hangs or panics holds up no other.
         for host in chosen {
-            let (hosts, began, looking) = (self.clone(), Instant::now(), look(host));
+            let (hosts, began, looking) = (self.clone(), Instant::now(), Box::pin(look(host)));
             millpond::spawn_in_background(async move {
                 let ability = Timer::new().timeout(SEARCH_LIMIT, looking).await;
                 let ability = ability.unwrap_or(Ability::Nothing);

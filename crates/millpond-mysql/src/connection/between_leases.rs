@@ -182,7 +182,8 @@ impl Connection {
             let renewed = match is_in_xa {
                 true => None,
                 false => {
-                    self.baseline.renew(&mut raw, self.ledger.traits, &self.server.resets).await?
+                    Box::pin(self.baseline.renew(&mut raw, self.ledger.traits, &self.server.resets))
+                        .await?
                 }
             };
             let Some(probe) = renewed else {

@@ -90,7 +90,7 @@ pub(super) async fn exchange(
         match request {
             Request::Query(sql) => read(conn.query_iter(sql).await?, want, so_far).await,
             Request::QueryBehind(own, sql) => {
-                read(query_behind(conn, own, sql).await?, want, so_far).await
+                read(Box::pin(query_behind(conn, own, sql)).await?, want, so_far).await
             }
             Request::Execute(statement, params) => {
                 read(conn.exec_iter(statement, params).await?, want, so_far).await
@@ -108,7 +108,9 @@ pub(super) async fn exchange(
                 conn.exec_batch(statement, batch).await
             }
             Request::Batch { statement, batch, .. } => {
-                one_by_one(conn, &statement, batch).await.map(|it| so_far.totals = Some(it))
+                Box::pin(one_by_one(conn, &statement, batch))
+                    .await
+                    .map(|it| so_far.totals = Some(it))
             }
             Request::Ping => conn.ping().await,
         }

@@ -1,5 +1,6 @@
 //! What the pool does with a connection between leases: judge, ping, finish, clean and close it.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use millpond::Condition;
@@ -73,7 +74,7 @@ impl Link {
     pub(crate) async fn ping(&mut self) -> Result<()> {
         self.settle().await;
         self.line.pump.wire().send_cleaning();
-        _ = self.line.wait(Duration::MAX, async {}, |()| true).await;
+        _ = self.line.wait(Duration::MAX, pin!(async {}), |()| true).await;
         let wire = self.line.pump.wire();
         wire.loss().map_or(Ok(()), |loss| Err(Error::not_connected(loss)))
     }
@@ -138,7 +139,8 @@ impl Link {
     async fn ask(&mut self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
         self.settle().await;
         self.line.pump.wire().expect(Manner::Plain);
-        let outcome = self.line.wait(Duration::MAX, self.client.simple_query(sql), |_| true).await;
+        let outcome =
+            self.line.wait(Duration::MAX, pin!(self.client.simple_query(sql)), |_| true).await;
         Ok(rows_of(self.judge(outcome)?).collect())
     }
 

@@ -1,6 +1,6 @@
 //! One call of the borrower, from its text to its reply.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -94,7 +94,7 @@ impl Link {
     /// Runs a call. If it is the lease's first and surely did not run, a new connection may stand in.
     pub(crate) async fn call(&mut self, call: Call<'_>) -> Result<Reply> {
         let span = self.span(call.sql);
-        let work = async {
+        let work = pin!(async {
             let mut may_reopen = !self.lease.has_run;
             loop {
                 match self.attempt(call).await {
@@ -104,7 +104,7 @@ impl Link {
                     outcome => return outcome,
                 }
             }
-        };
+        });
         work.instrument(span).await
     }
 
@@ -204,9 +204,11 @@ impl Link {
 
     async fn prepare(&mut self, key: Key<'_>) -> Result<client::Statement> {
         self.announce(Manner::Plain, Traits::empty());
-        let (limit, call) =
-            (self.shared.config.statement_timeout, self.client.prepare_typed(key.sql, key.types));
-        let outcome = self.line.wait(limit, call, |_| true).await;
+        let limit = self.shared.config.statement_timeout;
+        let outcome = self
+            .line
+            .wait(limit, pin!(self.client.prepare_typed(key.sql, key.types)), |_| true)
+            .await;
         let statement = self.judge(outcome).map_err(|error| {
             self.note_error(&error);
             if error.is_timeout() { error } else { error.before_sending() }
@@ -227,10 +229,10 @@ impl Link {
         self.watch_scope(call, statement.is_some(), traits);
         self.lease.traits |= traits;
         self.note_changes(traits);
-        let (limit, request) =
-            (self.shared.config.statement_timeout, request(&self.client, call, statement));
+        let limit = self.shared.config.statement_timeout;
         let is_last = |reply: &Result<Reply, _>| reply.as_ref().map_or(true, Reply::is_whole);
-        let outcome = self.line.wait(limit, request, is_last).await;
+        let outcome =
+            self.line.wait(limit, pin!(request(&self.client, call, statement)), is_last).await;
         let reply = self.judge(outcome)?;
         if let Some(request) = &mut self.last_request {
             request.is_answering = !reply.is_whole() && call.want != Want::CopyIn;

@@ -1,6 +1,7 @@
 //! Waits for the server: notices a silent connection, and stops a statement that nobody waits for.
 
 use std::io;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,11 +79,12 @@ impl Line {
     }
 
     /// Runs one of the client's calls. If `is_last` holds of its output, the rest of the reply is
-    /// read too: an error comes before the status of its transaction.
+    /// read too: an error comes before the status of its transaction. The call comes pinned, since each
+    /// layer that took it by value would keep room for it twice.
     pub(super) async fn wait<T>(
         &mut self,
         limit: Duration,
-        call: impl Future<Output = T>,
+        call: Pin<&mut impl Future<Output = T>>,
         is_last: fn(&T) -> bool,
     ) -> Result<T, Stall> {
         let Self { pump, timer, contact, .. } = self;
@@ -93,7 +95,7 @@ impl Line {
             }
             output
         };
-        let outcome = supervise(timer, limit, call, || contact.look()).await;
+        let outcome = supervise(timer, limit, pin!(call), || contact.look()).await;
         if let Err(Stall::Silent) = outcome {
             self.pump.wire().lose(Stall::Silent);
         }

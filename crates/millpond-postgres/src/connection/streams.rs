@@ -1,7 +1,7 @@
 //! Replies that are read piece by piece.
 
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
@@ -38,7 +38,8 @@ impl Held<'_> {
         is_last: fn(&Result<T, ClientError>) -> bool,
     ) -> Result<T> {
         let link = self.link();
-        let outcome = link.line.wait(link.shared.config.statement_timeout, step, is_last).await;
+        let outcome =
+            link.line.wait(link.shared.config.statement_timeout, pin!(step), is_last).await;
         link.judge(outcome).inspect_err(|error| link.note_error(error))
     }
 }

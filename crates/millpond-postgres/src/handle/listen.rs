@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use millpond::{Lease, Pool, Timer};
@@ -103,8 +104,13 @@ impl Listener {
         if let Some(heard) = pump.and_then(|pump| pump.notifications.as_mut()?.pop_front()) {
             return Some(Event::Notification(heard));
         }
-        // Boxed, or each of those would move the room for this.
-        Box::pin(self.wait()).await
+        self.boxed_wait().await
+    }
+
+    /// Otherwise each notification would pay for the room that connecting takes, on the stack too.
+    #[inline(never)]
+    fn boxed_wait(&mut self) -> BoxFuture<'_, Option<Event>> {
+        Box::pin(self.wait())
     }
 
     async fn wait(&mut self) -> Option<Event> {

@@ -74,7 +74,9 @@ impl<R: Resource> Shared<R> {
         contain(|| self.backend.resource.is_blocking()) == Some(true)
     }
 
-    /// Starts a task, and tells it whether it is inside the callers' runtime.
+    /// Starts a task, and tells it whether it is inside the callers' runtime. Inlined, the largest
+    /// task would add to the frame of every hand-off, each page of which is touched.
+    #[inline(never)]
     pub(crate) fn spawn<Task>(&self, kind: TaskKind, task: impl FnOnce(Option<Origin>) -> Task)
     where
         Task: Future<Output = ()> + Send + 'static,
