@@ -1,4 +1,4 @@
-//! A link with a round trip of a millisecond. The testbed's proxy sleeps in whole milliseconds and
+//! A link with a round trip of some milliseconds. The testbed's proxy sleeps in whole milliseconds and
 //! holds one piece at a time; this one keeps many in flight, as a wire does.
 //!
 //! A wire takes no processor time from its two ends, so this wakes as few threads as it can: all of
@@ -10,12 +10,11 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const ROUND_TRIP: Duration = Duration::from_millis(1);
-
 /// `url`, changed to reach its loopback `port` over a link that lasts as long as the process.
-pub fn through_link(url: &str, port: u16) -> String {
+pub fn through_link(url: &str, port: u16, milliseconds: u64) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let near = listener.local_addr().unwrap().port();
+    let round_trip = Duration::from_millis(milliseconds);
     let (wire, in_flight) = mpsc::channel::<(Instant, Arc<TcpStream>, Vec<u8>)>();
     thread::spawn(move || {
         for (due, server, piece) in in_flight {
@@ -29,7 +28,7 @@ pub fn through_link(url: &str, port: u16) -> String {
                 (Arc::new(TcpStream::connect(("127.0.0.1", port)).unwrap()), wire.clone());
             let (to_server, to_client) = (server.clone(), client.clone());
             carry(client, move |piece| {
-                _ = wire.send((Instant::now() + ROUND_TRIP, to_server.clone(), piece.into()));
+                _ = wire.send((Instant::now() + round_trip, to_server.clone(), piece.into()));
             });
             carry(server, move |piece| deliver(&to_client, piece));
         }

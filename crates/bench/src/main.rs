@@ -14,6 +14,7 @@ mod mysql;
 mod overload;
 mod pings;
 mod postgres;
+mod postgres_floor;
 mod redis;
 mod redis_cluster;
 mod redis_subscriptions;

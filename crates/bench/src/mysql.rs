@@ -255,7 +255,7 @@ pub fn run(bench: &mut Bench) {
     });
 
     bench.section("MySQL, over a link of 1 ms");
-    let far = LazyCell::new(|| through_link(&server.url(), server.port()));
+    let far = LazyCell::new(|| through_link(&server.url(), server.port(), 1));
     for (title, work) in [
         ("prepared read", Work::Read),
         ("update", Work::Write(UPDATE)),

@@ -15,9 +15,10 @@ use crate::entrant;
 use crate::harness::{Bench, Entrant, On, TOKIO};
 use crate::link::through_link;
 use crate::pings::{Pings, SIZE};
+use crate::postgres_floor::bare_sockets;
 
-const ROWS: i64 = 100_000;
-const READ: &str = "SELECT n FROM t WHERE id = $1";
+pub const ROWS: i64 = 100_000;
+pub const READ: &str = "SELECT n FROM t WHERE id = $1";
 const UPDATE: &str = "UPDATE t SET hits = hits + 1 WHERE id = $1";
 const FIRST: &str = "SELECT n FROM t WHERE id < $1";
 /// The server reads each row and keeps none, so that the table does not grow.
@@ -277,18 +278,34 @@ pub fn run(bench: &mut Bench) {
         server
     });
     let near = LazyCell::new(|| server.url() + "?sslmode=disable");
-    let far = LazyCell::new(|| through_link(&near, server.port()));
+    let far = LazyCell::new(|| through_link(&near, server.port(), 1));
+    let farther = LazyCell::new(|| through_link(&near, server.port(), 5));
     let (one, many) = ((On::Tokio, 1), (On::Tokio, 16));
 
-    let sections: [(_, &dyn Fn() -> String, _); 2] = [
+    let sections: [(_, &dyn Fn() -> String, _); 3] = [
         ("PostgreSQL", &|| near.clone(), [Some(1.3), Some(0.7), None]),
         ("PostgreSQL, over a link of 1 ms", &|| far.clone(), [Some(1.9), Some(0.95), Some(1.4)]),
+        (
+            "PostgreSQL, over a link of 5 ms",
+            &|| farther.clone(),
+            [Some(1.9), Some(0.95), Some(1.4)],
+        ),
     ];
     for (section, url, [careful, careless, transaction]) in sections {
         bench.section(section);
         bench.row("prepared read, beside pools that clean or ping", careful, || {
             beside_careful_pools(&url())
         });
+        bench.row(
+            "the same cleaning and read on bare sockets, beside a pool that does neither",
+            None,
+            || {
+                vec![
+                    bare_sockets(&url(), many),
+                    beside_deadpool(&url(), many, Work::Read).remove(1),
+                ]
+            },
+        );
         for (title, target, work) in [
             ("prepared read, beside one that does neither", careless, Work::Read),
             ("owned transaction of one statement", transaction, Work::Transaction(1)),
@@ -321,4 +338,28 @@ pub fn run(bench: &mut Bench) {
     }
     bench.row("`LISTEN`: one notification", None, || listeners(&near, 1));
     bench.row("`LISTEN`: 10,000 notifications", None, || listeners(&near, 10_000));
+
+    // This comes last, since the catalogue stays.
+    bench.section("PostgreSQL, with a large catalogue");
+    let create = |count, sql: &str| {
+        let client = TOKIO.block_on(bare(&near));
+        for n in 0..count {
+            TOKIO.block_on(client.batch_execute(&sql.replace('#', &n.to_string()))).unwrap();
+        }
+    };
+    bench.row("10,000 tables and 2,000 functions", None, || {
+        create(10_000, "CREATE TABLE table# (id int, a int, b int, c int, d int)");
+        create(
+            2000,
+            &format!(
+                "CREATE FUNCTION plain#() RETURNS void LANGUAGE plpgsql AS 'BEGIN {} END'",
+                "PERFORM #; ".repeat(100)
+            ),
+        );
+        beside_careful_pools(&near)
+    });
+    bench.row("and a function that prepares, seeds and takes a role", None, || {
+        create(1, "CREATE FUNCTION sly() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE p AS SELECT setseed(0); SET ROLE NONE; END'");
+        beside_careful_pools(&near)
+    });
 }

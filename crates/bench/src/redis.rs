@@ -203,7 +203,7 @@ pub fn run(bench: &mut Bench) {
 
     bench.section("Redis, over a link of 1 ms");
     let (far, load) =
-        (LazyCell::new(|| through_link(&server.url(), server.port())), (On::Tokio, 16));
+        (LazyCell::new(|| through_link(&server.url(), server.port(), 1)), (On::Tokio, 16));
     for (name, work) in [("`GET`", Work::Get), ("`SET`", Work::Set), ("transaction", Work::Watch)] {
         bench.row(&format!("{name} on a lease"), None, || {
             through_leases(&far, load, Pings::AsByDefault, work)
