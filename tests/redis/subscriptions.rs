@@ -32,7 +32,8 @@ fn subscription_survives_a_restart_and_says_so_on_any_runtime() {
             run::<()>(&mut pool, line).await;
             assert!(line.ends_with(&next(&mut news).await));
         }
-        pool.pool().close().await;
+        let mut empty = pool.subscription();
+        assert!(futures::join!(empty.next(), pool.close()).0.is_none());
         assert!(news.next().await.is_none() && news.next().await.is_none());
     });
 }

@@ -24,7 +24,7 @@ use crate::topology::Site;
 use crate::value;
 use crate::wire::Wire;
 
-const TICK: Duration = Duration::from_millis(250);
+pub(super) const TICK: Duration = Duration::from_millis(250);
 /// How long a connection may be quiet before it is pinged, and before it is given up.
 const PING_AFTER: Duration = Duration::from_millis(1500);
 const SILENCE: Duration = Duration::from_secs(4);
@@ -42,8 +42,8 @@ enum Order {
 
 /// What one subscription's connections share.
 pub(super) struct Feeds {
-    pool: RedisPool,
-    events: mpsc::Sender<Option<Event>>,
+    pub(super) pool: RedisPool,
+    events: mpsc::Sender<Event>,
     state: Mutex<State>,
     /// In a cluster, any node has all channels that are not sharded. This picks one.
     anchor: [u8; 2],
@@ -56,7 +56,7 @@ struct State {
 }
 
 impl Feeds {
-    pub(super) fn new(pool: RedisPool, events: mpsc::Sender<Option<Event>>) -> Arc<Self> {
+    pub(super) fn new(pool: RedisPool, events: mpsc::Sender<Event>) -> Arc<Self> {
         Arc::new(Self {
             pool,
             events,
@@ -107,7 +107,7 @@ impl Feeds {
     }
 
     async fn emit(&self, event: Event) {
-        _ = self.events.send(Some(event)).await;
+        _ = self.events.send(event).await;
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -315,8 +315,7 @@ impl Feed {
             self.fail(order, &error);
         }
         if self.feeds.pool.pool().is_closed() {
-            self.put_off.clear();
-            return drop(self.feeds.events.send(None).await);
+            return self.put_off.clear();
         }
         self.feeds.pool.cluster().inspect(|cluster| cluster.want_refresh());
         if !self.active.is_empty() {

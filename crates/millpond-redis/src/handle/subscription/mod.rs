@@ -9,15 +9,17 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use futures::future::join_all;
 use futures::{FutureExt, Stream};
+use millpond::Timer;
 use redis::{Msg, RedisError, RedisResult, ToRedisArgs};
 use tokio::sync::mpsc;
 
 use super::RedisPool;
 use crate::error::executor_ended;
-use feed::Feeds;
+use feed::{Feeds, TICK};
 use topics::Kind;
 
 /// Events that wait for the subscriber. Beyond these, the server keeps them, up to its own limit.
@@ -61,10 +63,12 @@ pub enum Event {
 /// No event is lost. Cancelled subscribing may still take effect.
 pub struct Subscription {
     feeds: Arc<Feeds>,
-    /// `None` ends the stream.
-    events: mpsc::Receiver<Option<Event>>,
+    events: mpsc::Receiver<Event>,
     /// Those that came while a confirmation was awaited.
-    early: VecDeque<Option<Event>>,
+    early: VecDeque<Event>,
+    /// Wakes a quiet stream to look whether its pool is closed.
+    timer: Timer,
+    next_look: Instant,
 }
 
 impl RedisPool {
@@ -80,7 +84,14 @@ impl RedisPool {
     /// A [`Subscription`] to nothing yet, to which patterns or sharded channels can be added.
     pub fn subscription(&self) -> Subscription {
         let (sender, events) = mpsc::channel(BUFFER);
-        Subscription { feeds: Feeds::new(self.clone(), sender), events, early: VecDeque::new() }
+        let feeds = Feeds::new(self.clone(), sender);
+        Subscription {
+            feeds,
+            events,
+            early: VecDeque::new(),
+            timer: Timer::new(),
+            next_look: Instant::now(),
+        }
     }
 }
 
@@ -133,14 +144,19 @@ impl Stream for Subscription {
     type Item = Event;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        let event = match self.early.pop_front() {
-            Some(event) => event,
-            None => std::task::ready!(self.events.poll_recv(cx)).flatten(),
-        };
-        if event.is_none() {
-            self.events.close();
+        if let Some(event) = self.early.pop_front() {
+            return Poll::Ready(Some(event));
         }
-        Poll::Ready(event)
+        let Self { feeds, events, timer, next_look, .. } = &mut *self;
+        let event = events.poll_recv(cx);
+        while event.is_pending() && timer.poll_until(*next_look, cx).is_ready() {
+            if feeds.pool.pool().is_closed() {
+                events.close();
+                return Poll::Ready(None);
+            }
+            *next_look = Instant::now() + TICK;
+        }
+        event
     }
 }
 
