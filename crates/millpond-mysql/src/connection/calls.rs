@@ -23,6 +23,8 @@ const IDLE: Duration = Duration::from_millis(80);
 /// A read that fails later than this, plus two round trips, was running, and someone has ended it.
 const DEAD_ALREADY: Duration = Duration::from_millis(200);
 const RECONNECT_LIMIT: Duration = Duration::from_secs(3);
+/// A longer text might no longer fit `max_allowed_packet` with other statements in front of it.
+const LONGEST_BEHIND: usize = 8 << 10;
 /// The server's limit on prepared statements.
 const NO_ROOM: u16 = 1461;
 
@@ -99,7 +101,8 @@ impl Connection {
         if is_first {
             self.ledger.note_opening(assigns);
         }
-        let must_check = must_check || !(assigns || self.ledger.owed.is_empty());
+        let must_check = must_check
+            || !(self.ledger.owed.is_empty() || (assigns && call.sql.len() <= LONGEST_BEHIND));
         if must_check || self.ledger.would_see_foreign_counts(class) || self.guard.minds(class) {
             Box::pin(self.make_way_for(class, must_check)).await?;
         }
@@ -202,7 +205,12 @@ impl Connection {
         self.ledger.has_run = true;
         self.cursor =
             Some(Cursor::new(class, Some(is_binary), self.shared.config.statement_timeout));
-        self.wait().await
+        match self.wait().await? {
+            Reply { has_stopped_short: true, outcome: Err(cause), .. } => {
+                Err(Error::NotConnected(cause))
+            }
+            reply => Ok(reply),
+        }
     }
 
     /// Runs one of the driver's own statements.

@@ -5,8 +5,7 @@
 
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{
-    BinaryProtocol, Conn, DriverError, Error, Params, QueryResult, Result, Row, Statement,
-    TextProtocol, Value,
+    BinaryProtocol, Conn, Error, Params, QueryResult, Result, Row, Statement, TextProtocol, Value,
 };
 
 use super::Written;
@@ -63,6 +62,8 @@ pub(crate) enum Want {
 pub(super) struct Reply {
     pub(super) rows: Vec<Row>,
     pub(super) is_set_over: bool,
+    /// The server stopped at one of the driver's own statements, before the borrower's.
+    pub(super) has_stopped_short: bool,
     pub(super) prepared: Option<Statement>,
     pub(super) totals: Option<Written>,
     pub(super) outcome: Result<()>,
@@ -78,6 +79,7 @@ pub(super) async fn exchange(
     let mut reply = Reply {
         rows: Vec::new(),
         is_set_over: true,
+        has_stopped_short: false,
         prepared: None,
         totals: None,
         outcome: Ok(()),
@@ -90,7 +92,8 @@ pub(super) async fn exchange(
         match request {
             Request::Query(sql) => read(conn.query_iter(sql).await?, want, so_far).await,
             Request::QueryBehind(own, sql) => {
-                read(Box::pin(query_behind(conn, own, sql)).await?, want, so_far).await
+                let result = Box::pin(query_behind(conn, own, sql, &mut so_far.has_stopped_short));
+                read(result.await?, want, so_far).await
             }
             Request::Execute(statement, params) => {
                 read(conn.exec_iter(statement, params).await?, want, so_far).await
@@ -119,19 +122,16 @@ pub(super) async fn exchange(
     (raw, reply)
 }
 
-async fn query_behind(
-    conn: &mut Conn,
+async fn query_behind<'conn>(
+    conn: &'conn mut Conn,
     own: usize,
     sql: Vec<u8>,
-) -> Result<QueryResult<'_, 'static, TextProtocol>> {
-    // The session then still has another borrower's variables, and must serve no further call.
-    let give_up = |error| match error {
-        Error::Server(_) => DriverError::ConnectionClosed.into(),
-        other => other,
-    };
-    let mut result = conn.query_iter(sql).await.map_err(give_up)?;
+    has_stopped_short: &mut bool,
+) -> Result<QueryResult<'conn, 'static, TextProtocol>> {
+    let mut note = |error: &Error| *has_stopped_short = matches!(error, Error::Server(_));
+    let mut result = conn.query_iter(sql).await.inspect_err(&mut note)?;
     for _ in 0..own {
-        result.next().await.map_err(give_up)?;
+        result.next().await.inspect_err(&mut note)?;
     }
     // The client holds back the error of any statement but the first.
     if result.columns().is_none() {

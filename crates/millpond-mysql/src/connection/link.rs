@@ -173,7 +173,10 @@ impl Connection {
         self.last_heard = Instant::now();
         let status = raw.last_ok_packet().filter(|_| reply.outcome.is_ok()).map(Status::of);
         let is_over = reply.outcome.is_err() || (status.is_some() && is_drained(&mut raw));
-        let is_lost = raw.is_disconnected() || reply.outcome.as_ref().is_err_and(is_lost);
+        // A session that still has another borrower's variables must serve no further call.
+        let is_lost = reply.has_stopped_short
+            || raw.is_disconnected()
+            || reply.outcome.as_ref().is_err_and(is_lost);
         let link = if is_lost { Link::Lost(Loss::Failed) } else { Link::Ready(raw) };
         let Link::Running(_, purpose) = std::mem::replace(&mut self.link, link) else {
             return reply;

@@ -120,6 +120,10 @@ impl Ledger {
             if self.undone.len() >= MOST_VARIABLES {
                 return self.traits |= Traits::DIRTY;
             }
+            // The server may refuse it. That is found out between leases, where a reset can follow.
+            if !self.undone.contains(&assignment) {
+                self.openings = self.openings.min(1);
+            }
             for list in [&mut self.undo, &mut self.undone] {
                 list.extend((!list.contains(&assignment)).then(|| assignment.clone()));
             }
