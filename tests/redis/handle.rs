@@ -232,27 +232,20 @@ fn task_that_blocks_its_own_runtime_on_the_handle_is_served() {
 #[test]
 fn current_thread_runtimes_each_get_a_connection_and_keep_the_order_among_them() {
     let server = RedisServer::start();
-    let pool = pool_of(4, at(server.url()));
-    let in_runtime = |work: futures::future::BoxFuture<'static, ()>| {
-        std::thread::spawn(|| {
-            let runtime =
-                tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-            runtime.block_on(runtime.spawn(work)).unwrap();
-        })
-    };
-    smol::block_on(fill(pool.pool(), 4));
+    let pool = pool_of(5, at(server.url()));
+    smol::block_on(fill(pool.pool(), 5));
 
     // With the server held up, each shared connection keeps its lease: two own ones, and the common one.
     server.freeze(true);
     let sent = std::sync::Arc::new(std::sync::Barrier::new(6));
     let threads = [(); 5].map(|()| {
         let (mut pool, sent) = (pool.clone(), sent.clone());
-        in_runtime(Box::pin(async move {
+        in_current_thread_runtime(async move {
             let mut adding = Box::pin(try_run(&mut pool, "INCR n"));
             assert!(poll_once(&mut adding).is_pending());
             sent.wait();
             adding.await.unwrap();
-        }))
+        })
     });
     sent.wait();
     smol::block_on(async { eventually!(pool.pool().stats().leased == 3) });
@@ -261,17 +254,84 @@ fn current_thread_runtimes_each_get_a_connection_and_keep_the_order_among_them()
 
     let (tell, told) = smol::channel::bounded(1);
     let (mut writer, mut reader) = (pool.clone(), pool);
-    let writing = in_runtime(Box::pin(async move {
+    let writing = in_current_thread_runtime(async move {
         for count in 6..300 {
             let mut add = redis::cmd("INCR");
             add.arg("n").set_no_response(true).exec_async(&mut writer).await.unwrap();
             tell.send(count).await.unwrap();
         }
-    }));
-    let reading = in_runtime(Box::pin(async move {
+    });
+    let reading = in_current_thread_runtime(async move {
         while let Ok(count) = told.recv().await {
             assert!(run::<u16>(&mut reader, "GET n").await >= count);
         }
-    }));
+    });
     [writing, reading].into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+#[test]
+fn paused_writes_of_many_runtimes_hold_up_no_read() {
+    let server = RedisServer::start();
+    let mut admin = pool_of(1, at(server.url()));
+    for (size, runtimes) in [(16, 8), (8, 6), (4, 3), (3, 2)] {
+        let pool = pool_of(size, at(server.url()).reply_timeout(Duration::MAX));
+        smol::block_on(fill(pool.pool(), size));
+        smol::block_on(run::<()>(&mut admin, "CLIENT PAUSE 600000 WRITE"));
+        let (tell, told) = std::sync::mpsc::channel();
+        let work = |pool: RedisPool, tell: std::sync::mpsc::Sender<bool>| async move {
+            let mut writes = Vec::new();
+            for _ in 0..3 {
+                let mut writer = pool.clone();
+                writes.push(Box::pin(async move { run::<u8>(&mut writer, "INCR n").await }));
+                assert!(poll_once(writes.last_mut().unwrap()).is_pending());
+                let read = within(PATIENCE, run::<()>(&mut pool.clone(), "GET n")).await;
+                if read.is_none() {
+                    return tell.send(false).unwrap();
+                }
+            }
+            tell.send(true).unwrap();
+            join_all(writes).await;
+        };
+        let threads: Vec<_> = (0..runtimes)
+            .map(|_| in_current_thread_runtime(work(pool.clone(), tell.clone())))
+            .collect();
+        let served = told.iter().take(runtimes).filter(|&has_read| has_read).count();
+        assert_eq!(served, runtimes, "with {size} connections");
+        smol::block_on(run::<()>(&mut admin, "CLIENT UNPAUSE"));
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(smol::block_on(run::<usize>(&mut admin, "GETDEL n")), 3 * runtimes);
+    }
+}
+
+#[test]
+fn runtimes_that_come_and_go_while_the_pool_shrinks_leave_no_lease_behind() {
+    let server = RedisServer::start();
+    let mut pool = pool_of(16, at(server.url()));
+    for size in [16, 16, 2, 1, 16] {
+        pool.pool().resize(size).unwrap();
+        let threads = [(); 10].map(|()| {
+            let mut pool = pool.clone();
+            in_current_thread_runtime(async move {
+                for _ in 0..20 {
+                    run::<()>(&mut pool, "INCR n").await;
+                }
+                // The runtime ends with this one in flight.
+                _ = poll_once(&mut Box::pin(try_run(&mut pool, "GET n")));
+            })
+        });
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    }
+    smol::block_on(async {
+        assert_eq!(run::<u16>(&mut pool, "GET n").await, 1000);
+        pool.pool().close_within(PATIENCE).await.unwrap();
+    });
+}
+
+fn in_current_thread_runtime(
+    work: impl Future<Output = ()> + Send + 'static,
+) -> std::thread::JoinHandle<()> {
+    std::thread::spawn(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        runtime.block_on(runtime.spawn(work)).unwrap();
+    })
 }

@@ -34,7 +34,11 @@ pub(crate) struct Line {
     /// Jobs that are done, less callers that have resumed or left. It only guides the batching.
     resuming: CachePadded<AtomicIsize>,
     /// Pumps that have stepped aside, and still wait for replies.
-    pub(super) stalled: Arc<AtomicUsize>,
+    pub(super) stalled: AtomicUsize,
+    /// The same for a common line and the runtimes' own lines together.
+    pub(super) all_stalled: Arc<AtomicUsize>,
+    /// It is one runtime's own, and takes no jobs during a stall.
+    pub(super) is_own: bool,
     /// Jobs in flight whose callers have gone on. Their next commands must come behind them.
     pub(super) unawaited: AtomicUsize,
 }
@@ -56,15 +60,18 @@ pub(super) struct Start {
 }
 
 impl Line {
-    pub(super) fn new(pool: Pool<Redis>, stalled: Arc<AtomicUsize>) -> Self {
-        let (queue, full_batch, sleeping_pump, resuming, unawaited) = Default::default();
+    /// A runtime's own line is made `beside` the common one.
+    pub(super) fn new(pool: Pool<Redis>, beside: Option<&Self>) -> Self {
+        let (queue, full_batch, sleeping_pump, resuming, stalled, unawaited) = Default::default();
+        let all_stalled = beside.map_or_else(Arc::default, |common| common.all_stalled.clone());
         let (window, seat) = (Some(Window::default()), Seat::default());
         let inbox = Inbox { queue, full_batch, window, sleeping_pump, seat };
-        Self { pool, inbox: Mutex::new(inbox).into(), resuming, stalled, unawaited }
+        let (inbox, is_own) = (Mutex::new(inbox).into(), beside.is_some());
+        Self { pool, inbox, resuming, stalled, all_stalled, is_own, unawaited }
     }
 
     pub(super) fn is_stalled(&self) -> bool {
-        self.stalled.load(Relaxed) > 0
+        self.all_stalled.load(Relaxed) > 0
     }
 
     pub(super) fn has_unawaited(&self) -> bool {

@@ -13,6 +13,8 @@ use crate::analysis::Request;
 
 /// One line uses one host, so a pool for several replicas has this many.
 const LINES_TO_SPREAD: usize = 4;
+/// The common line's stalled lease, its next one, and the relief line's.
+const LEASES_IN_STALL: usize = 3;
 
 pub(crate) struct Lines {
     common: Vec<Arc<Line>>,
@@ -29,7 +31,7 @@ impl Lines {
         let config = &pool.resource().config;
         let has_several = config.addresses.len() > 1 || config.service.is_some();
         let count = if config.role == Role::Replica && has_several { LINES_TO_SPREAD } else { 1 };
-        let line = || Arc::new(Line::new(pool.clone(), Arc::default()));
+        let line = || Arc::new(Line::new(pool.clone(), None));
         let (next, own, owners) = Default::default();
         Self { common: (0..count).map(|_| line()).collect(), next, own, owners, relief: line() }
     }
@@ -52,18 +54,22 @@ impl Lines {
         // Whatever any thread sends after a command that nobody waits for must come behind it.
         if request.is_unawaited || common.has_unawaited() {
             common
-        } else if common.is_stalled() && !request.has_written {
-            &self.relief
+        } else if common.is_stalled() {
+            // On the runtimes' own lines, writes would stall another lease for each.
+            if request.has_written { common } else { &self.relief }
         } else {
             self.own.get_or(|| self.make_own()).as_ref().unwrap_or(common)
         }
     }
 
-    /// Half of the pool is kept for other work. Stalls count together with the common line's.
+    /// Half of the pool is kept for other work, and enough for a stall in any case.
     fn make_own(&self) -> Option<Arc<Line>> {
-        let has_room = || self.owners.fetch_add(1, Relaxed) < self.pool().stats().max_size / 2;
+        let has_room = || {
+            let size = self.pool().stats().max_size;
+            self.owners.fetch_add(1, Relaxed) < (size / 2).min(size.saturating_sub(LEASES_IN_STALL))
+        };
         (!self.spreads() && Follower::borrowers_runtime().is_some() && has_room())
-            .then(|| Line::new(self.pool().clone(), self.common[0].stalled.clone()).into())
+            .then(|| Line::new(self.pool().clone(), Some(&self.common[0])).into())
     }
 
     /// Those with a command in flight that nobody waits for.
