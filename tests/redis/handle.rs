@@ -327,6 +327,29 @@ fn runtimes_that_come_and_go_while_the_pool_shrinks_leave_no_lease_behind() {
     });
 }
 
+#[test]
+fn burst_of_large_replies_to_many_runtimes_evicts_nothing() {
+    let server = RedisServer::with_config("maxmemory 100mb\nmaxmemory-policy allkeys-lru");
+    let mut pool = pool_of(16, at(server.url()));
+    smol::block_on(fill(pool.pool(), 16));
+    for key in 0..200 {
+        let () = smol::block_on(pool.set(key, vec![0_u8; 256 << 10])).unwrap();
+    }
+    let ready = std::sync::Arc::new(std::sync::Barrier::new(8));
+    let threads = [(); 8].map(|()| {
+        let (mut pool, ready) = (pool.clone(), ready.clone());
+        in_current_thread_runtime(async move {
+            run::<()>(&mut pool, "PING").await;
+            ready.wait();
+            let read = async |key| pool.clone().get::<_, Vec<u8>>(key).await.unwrap().len();
+            let lengths = join_all((0..200).map(read)).await;
+            assert!(lengths.into_iter().all(|length| length == 256 << 10));
+        })
+    });
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+    assert_eq!(smol::block_on(counter(&mut pool, "evicted_keys")), 0);
+}
+
 fn in_current_thread_runtime(
     work: impl Future<Output = ()> + Send + 'static,
 ) -> std::thread::JoinHandle<()> {

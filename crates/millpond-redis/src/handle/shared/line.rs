@@ -35,12 +35,18 @@ pub(crate) struct Line {
     resuming: CachePadded<AtomicIsize>,
     /// Pumps that have stepped aside, and still wait for replies.
     pub(super) stalled: AtomicUsize,
-    /// The same for a common line and the runtimes' own lines together.
-    pub(super) all_stalled: Arc<AtomicUsize>,
+    pub(super) totals: Arc<Totals>,
     /// It is one runtime's own, and takes no jobs during a stall.
     pub(super) is_own: bool,
     /// Jobs in flight whose callers have gone on. Their next commands must come behind them.
     pub(super) unawaited: AtomicUsize,
+}
+
+/// Counts over a common line and the runtimes' own lines beside it.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) stalled: AtomicUsize,
+    pub(super) own_lines: AtomicUsize,
 }
 
 struct Inbox {
@@ -63,15 +69,15 @@ impl Line {
     /// A runtime's own line is made `beside` the common one.
     pub(super) fn new(pool: Pool<Redis>, beside: Option<&Self>) -> Self {
         let (queue, full_batch, sleeping_pump, resuming, stalled, unawaited) = Default::default();
-        let all_stalled = beside.map_or_else(Arc::default, |common| common.all_stalled.clone());
+        let totals = beside.map_or_else(Arc::default, |common| common.totals.clone());
         let (window, seat) = (Some(Window::default()), Seat::default());
         let inbox = Inbox { queue, full_batch, window, sleeping_pump, seat };
         let (inbox, is_own) = (Mutex::new(inbox).into(), beside.is_some());
-        Self { pool, inbox, resuming, stalled, all_stalled, is_own, unawaited }
+        Self { pool, inbox, resuming, stalled, totals, is_own, unawaited }
     }
 
     pub(super) fn is_stalled(&self) -> bool {
-        self.all_stalled.load(Relaxed) > 0
+        self.totals.stalled.load(Relaxed) > 0
     }
 
     pub(super) fn has_unawaited(&self) -> bool {
@@ -140,7 +146,8 @@ impl Line {
             self.pool.resource().config.is_node,
         );
         let wanted = in_flight.commands + queue.load.commands + self.resuming();
-        let limit = window.limit(wanted, queue.patience());
+        let sharers = if self.is_own { self.totals.own_lines.load(Relaxed) } else { 1 };
+        let limit = window.limit(wanted, queue.patience(), sharers);
         queue.take(batch, in_flight, limit);
         queue.set_slow(window.latency() > SLOW);
         *sleeping_pump = (queue.load.jobs == 0).then(|| cx.waker().clone());

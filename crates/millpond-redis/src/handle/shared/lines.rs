@@ -21,7 +21,6 @@ pub(crate) struct Lines {
     next: AtomicUsize,
     /// A thread that runs a current-thread runtime has a line of its own, whose pump can stay there.
     own: ThreadLocal<Option<Arc<Line>>>,
-    owners: AtomicUsize,
     /// Takes the reads while a line is stalled. Whatever stalled it may stall the next write too.
     relief: Arc<Line>,
 }
@@ -32,8 +31,8 @@ impl Lines {
         let has_several = config.addresses.len() > 1 || config.service.is_some();
         let count = if config.role == Role::Replica && has_several { LINES_TO_SPREAD } else { 1 };
         let line = || Arc::new(Line::new(pool.clone(), None));
-        let (next, own, owners) = Default::default();
-        Self { common: (0..count).map(|_| line()).collect(), next, own, owners, relief: line() }
+        let (next, own) = Default::default();
+        Self { common: (0..count).map(|_| line()).collect(), next, own, relief: line() }
     }
 
     pub(crate) fn pool(&self) -> &Pool<Redis> {
@@ -66,7 +65,9 @@ impl Lines {
     fn make_own(&self) -> Option<Arc<Line>> {
         let has_room = || {
             let size = self.pool().stats().max_size;
-            self.owners.fetch_add(1, Relaxed) < (size / 2).min(size.saturating_sub(LEASES_IN_STALL))
+            let most = (size / 2).min(size.saturating_sub(LEASES_IN_STALL));
+            let count_in = |lines| (lines < most).then_some(lines + 1);
+            self.common[0].totals.own_lines.fetch_update(Relaxed, Relaxed, count_in).is_ok()
         };
         (!self.spreads() && Follower::borrowers_runtime().is_some() && has_room())
             .then(|| Line::new(self.pool().clone(), Some(&self.common[0])).into())

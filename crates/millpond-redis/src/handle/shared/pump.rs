@@ -292,7 +292,7 @@ impl Pump {
         let is_stalled = link.is_stalled();
         if is_stalled && self.duty == Duty::Pumping && self.may_step_aside() {
             self.line.stalled.fetch_add(1, Relaxed);
-            self.line.all_stalled.fetch_add(1, Relaxed);
+            self.line.totals.stalled.fetch_add(1, Relaxed);
             (self.duty, turn.is_ending) = (Duty::SteppedAside, true);
             if self.line.is_own {
                 self.line.send_back();
@@ -325,7 +325,7 @@ impl Pump {
         let size = self.line.pool.stats().max_size;
         let most = (size / 4).max(1).min(size - 1);
         let is_first = size > 1 && self.line.stalled.load(Relaxed) == 0;
-        (is_first || self.line.all_stalled.load(Relaxed) < most) && !self.line.has_unawaited()
+        (is_first || self.line.totals.stalled.load(Relaxed) < most) && !self.line.has_unawaited()
     }
 
     /// The server answers others, so only this connection is held up. The reads that are stuck
@@ -360,7 +360,7 @@ impl Drop for Pump {
     fn drop(&mut self) {
         if self.duty == Duty::SteppedAside {
             self.line.stalled.fetch_sub(1, Relaxed);
-            self.line.all_stalled.fetch_sub(1, Relaxed);
+            self.line.totals.stalled.fetch_sub(1, Relaxed);
         }
         if !self.in_flight.is_empty() || !self.answered.is_empty() {
             self.answer_the_rest(None);

@@ -12,6 +12,8 @@ use crate::analysis::Request;
 /// The bytes of requests in flight, and also those expected of their replies.
 const MOST_BYTES: usize = 4 << 20;
 const FIRST_COMMANDS: usize = 64;
+/// The least share of those that a line gets.
+const FEWEST_COMMANDS: usize = 8;
 const MOST_COMMANDS: usize = 8192;
 const GROWTH: usize = 4;
 /// How long a large window is kept while it is not needed. The next burst may be of another kind.
@@ -54,15 +56,22 @@ struct Stopwatch {
 impl Window {
     /// What may be in flight, when this many commands want to be. If callers are giving up after
     /// `patience`, it is also little enough for the server to answer well within that.
-    pub(super) fn limit(&mut self, wanted: usize, patience: Option<Duration>) -> Load {
-        if wanted > FIRST_COMMANDS {
+    /// The room for replies is split among `sharers`, the lines that fill the same server's memory.
+    pub(super) fn limit(
+        &mut self,
+        wanted: usize,
+        patience: Option<Duration>,
+        sharers: usize,
+    ) -> Load {
+        let first = (FIRST_COMMANDS / sharers).max(FEWEST_COMMANDS);
+        if wanted > first {
             let now = Instant::now();
             if self.needed_at.replace(now).is_none_or(|then| now - then > MEMORY) {
                 self.proven = 0;
             }
         }
-        let by_size = MOST_BYTES * self.recent_replies.max(1) / self.recent_bytes.max(1);
-        let commands = (GROWTH * self.proven).clamp(FIRST_COMMANDS, MOST_COMMANDS).min(by_size);
+        let by_size = MOST_BYTES / sharers * self.recent_replies.max(1) / self.recent_bytes.max(1);
+        let commands = (GROWTH * self.proven).clamp(first, MOST_COMMANDS).min(by_size);
         let jobs = patience.map_or(usize::MAX, |patience| {
             // A delay that no smaller window would cure must not close it.
             let (target, (jobs, latency)) = ((patience / 4).max(2 * self.unloaded), self.timed);
