@@ -307,3 +307,22 @@ async fn dropped_transaction_that_called_an_unlisted_function_costs_no_connectio
     }
     assert_eq!(pool.pool().stats().created, 1);
 }
+
+#[tokio::test]
+async fn handles_transaction_clears_its_insert_id_with_its_commit() {
+    let mut db = Database::new().await;
+    let pool = informed(db.pool_of(1)).await;
+    let mut resets = Vec::new();
+    for n in 0..5 {
+        let before = pool.pool().stats().resets;
+        let insert = async |tx: &mut Connection| {
+            tx.exec_drop("INSERT INTO t (n) VALUES (?)", (n,)).await.map(|()| tx.last_insert_id())
+        };
+        assert!(pool.transaction(insert).await.unwrap().is_some());
+        let mut lease = pool.acquire().await.unwrap();
+        resets.push(pool.pool().stats().resets - before);
+        assert_eq!(value::<u64>(&mut lease, "SELECT LAST_INSERT_ID()").await, 0);
+    }
+    // A reading of the catalogue may come in between.
+    assert_eq!((resets.into_iter().min(), db.numbers().await), (Some(0), vec![0, 1, 2, 3, 4]));
+}

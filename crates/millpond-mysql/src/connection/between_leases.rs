@@ -19,7 +19,7 @@ use crate::{Error, Result};
 const LONGEST_READING: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-const FORGET_ID: &str = "DO LAST_INSERT_ID(0)";
+pub(super) const FORGET_ID: &str = "DO LAST_INSERT_ID(0)";
 /// The same, and clears the warnings, which MariaDB does only for a statement that reads a table.
 /// It leaves both row counts as they are on a new connection.
 /// The sleep takes up a `KILL QUERY` that came just after its statement had ended.

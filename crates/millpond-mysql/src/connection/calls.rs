@@ -215,9 +215,18 @@ impl Connection {
 
     /// Runs one of the driver's own statements.
     pub(super) async fn control(&mut self, class: Class, sql: impl Into<Vec<u8>>) -> Result<()> {
+        self.control_wanting(class, sql, Want::Nothing).await
+    }
+
+    pub(super) async fn control_wanting(
+        &mut self,
+        class: Class,
+        sql: impl Into<Vec<u8>>,
+        want: Want,
+    ) -> Result<()> {
         let sql = sql.into();
         let span = self.span(&sql);
-        Ok(self.send(Request::Query(sql), class, Want::Nothing).instrument(span).await?.outcome?)
+        Ok(self.send(Request::Query(sql), class, want).instrument(span).await?.outcome?)
     }
 
     /// Goes on with the last statement's reply, or with a read of it that was dropped.

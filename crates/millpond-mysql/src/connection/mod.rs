@@ -30,6 +30,7 @@ pub use queries::{Statement, Written};
 pub use raw::Raw;
 use rows::Cursor;
 pub use rows::{RowStream, Rows};
+pub(crate) use transaction::Afterwards;
 use transaction::Guard;
 pub use transaction::Transaction;
 

@@ -10,6 +10,7 @@ use std::ops::{Deref, DerefMut};
 use mysql_async::TxOpts;
 
 use super::Connection;
+use super::between_leases::FORGET_ID;
 use super::exchange::{Request, Want};
 use super::link::{Loss, Purpose};
 use crate::analysis::{Class, Kind, Traits};
@@ -124,13 +125,14 @@ impl Connection {
         &mut self,
         work: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.attempt(&TxOpts::default(), work).await.0
+        self.attempt(&TxOpts::default(), Afterwards::LeaseGoesOn, work).await.0
     }
 
     /// The same, and says whether it failed after a deadlock had rolled it back.
     pub(crate) async fn attempt<T, E: From<Error>>(
         &mut self,
         options: &TxOpts,
+        afterwards: Afterwards,
         work: impl AsyncFnOnce(&mut Self) -> Result<T, E>,
     ) -> (Result<T, E>, bool) {
         let mut transaction = match self.start_transaction(options.clone()).await {
@@ -139,7 +141,7 @@ impl Connection {
         };
         let (mut outcome, depth) = (work(&mut transaction).await, transaction.depth);
         if outcome.is_ok() {
-            match transaction.commit_level(depth).await {
+            match transaction.commit_level(depth, afterwards).await {
                 Ok(()) => return (outcome, false),
                 Err(error) => outcome = Err(error.into()),
             }
@@ -197,13 +199,24 @@ impl Connection {
         Ok(())
     }
 
-    pub(crate) async fn commit_level(&mut self, depth: usize) -> Result<()> {
+    pub(crate) async fn commit_level(
+        &mut self,
+        depth: usize,
+        afterwards: Afterwards,
+    ) -> Result<()> {
         self.catch_up().await?;
         if depth == 1 && self.guard.begin.is_some() {
             if std::mem::take(&mut self.guard.has_witness) {
                 self.release(1).await.map_err(Error::before_sending)?;
             }
-            self.control(Class::plain(Kind::End), self.baseline.ending(true)).await?;
+            if afterwards == Afterwards::LeaseEnds
+                && self.ledger.made_id
+                && self.baseline.can_batch()
+            {
+                self.commit_and_forget_id().await?;
+            } else {
+                self.control(Class::plain(Kind::End), self.baseline.ending(true)).await?;
+            }
             (self.guard.depth, self.guard.state, self.guard.begin) = (0, State::Intact, None);
             // It has committed, whatever becomes of this.
             _ = self.restore_autocommit().await;
@@ -211,6 +224,16 @@ impl Connection {
             self.release(depth).await?;
             self.guard.depth = depth - 1;
         }
+        Ok(())
+    }
+
+    /// Spares the round trip that would clear the insert id on return. Only the commit's reply is
+    /// the borrower's business.
+    async fn commit_and_forget_id(&mut self) -> Result<()> {
+        let sql = format!("{}; {FORGET_ID}", self.baseline.ending(true));
+        self.control_wanting(Class::plain(Kind::End), sql, Want::Columns).await?;
+        self.ledger.has_warnings |= self.get_warnings() > 0;
+        self.ledger.made_id = self.skip_reply().await.is_err();
         Ok(())
     }
 
@@ -351,6 +374,13 @@ impl Connection {
     }
 }
 
+/// What follows a commit.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Afterwards {
+    LeaseGoesOn,
+    LeaseEnds,
+}
+
 const SAVEPOINT: Class = Class { kind: Kind::Savepoint, traits: Traits::WORKS };
 const SETS_AUTOCOMMIT: Class = Class { kind: Kind::Other, traits: Traits::DIRTY };
 
@@ -369,7 +399,7 @@ impl Transaction<'_> {
     /// # Cancel safety
     /// If dropped midway, it may or may not have committed.
     pub async fn commit(self) -> Result<()> {
-        self.connection.commit_level(self.depth).await
+        self.connection.commit_level(self.depth, Afterwards::LeaseGoesOn).await
     }
 
     /// Rolls back now.

@@ -6,6 +6,7 @@ use millpond::Lease;
 use millpond_driver::Attempts;
 use mysql_async::TxOpts;
 
+use crate::connection::Afterwards;
 use crate::{Connection, Error, MySql, MySqlPool, Result};
 
 /// A transaction that owns its lease, so that it can be returned or kept in a struct. It derefs to
@@ -80,7 +81,8 @@ impl MySqlPool {
         async move {
             let (mut lease, mut attempts) = (acquire.await?, Attempts::default());
             loop {
-                let (outcome, lost_deadlock) = lease.attempt(&options, work.clone()).await;
+                let (outcome, lost_deadlock) =
+                    lease.attempt(&options, Afterwards::LeaseEnds, work.clone()).await;
                 if !(lost_deadlock && attempts.again().await) {
                     return outcome;
                 }
@@ -95,7 +97,7 @@ impl OwnedTransaction {
     /// # Cancel safety
     /// If dropped midway, it may or may not have committed.
     pub async fn commit(mut self) -> Result<()> {
-        self.0.commit_level(1).await
+        self.0.commit_level(1, Afterwards::LeaseEnds).await
     }
 
     /// Rolls back now, and returns the lease.

@@ -161,11 +161,16 @@ impl Baseline {
         }
     }
 
-    /// Joins statements into one text, unless a proxy has to parse each.
+    /// Whether a text may have several statements. A proxy has to parse each.
+    pub(crate) fn can_batch(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    /// Joins statements into one text, if they may be.
     pub(crate) fn batched(&self, statements: &[&str]) -> Vec<String> {
-        match self.identity {
-            Some(_) if !statements.is_empty() => vec![statements.join("; ")],
-            _ => statements.iter().map(|&sql| sql.into()).collect(),
+        match self.can_batch() && !statements.is_empty() {
+            true => vec![statements.join("; ")],
+            false => statements.iter().map(|&sql| sql.into()).collect(),
         }
     }
 
@@ -223,7 +228,7 @@ impl Baseline {
 
     /// Whether variables can be put back in the same text as another statement.
     pub(crate) fn can_put_back_in_passing(&self) -> bool {
-        self.identity.is_some() && self.setup_undo.is_some()
+        self.can_batch() && self.setup_undo.is_some()
     }
 
     /// The statements that put these variables back, or `None` if that takes a reset.
