@@ -273,12 +273,18 @@ fn current_thread_runtimes_each_get_a_connection_and_keep_the_order_among_them()
 fn paused_writes_of_many_runtimes_hold_up_no_read() {
     let server = RedisServer::start();
     let mut admin = pool_of(1, at(server.url()));
-    for (size, runtimes) in [(16, 8), (8, 6), (4, 3), (3, 2)] {
-        let pool = pool_of(size, at(server.url()).reply_timeout(Duration::MAX));
-        smol::block_on(fill(pool.pool(), size));
-        smol::block_on(run::<()>(&mut admin, "CLIENT PAUSE 600000 WRITE"));
+    for (size, runtimes) in [(16, 8), (8, 6), (4, 8), (3, 2)] {
+        let pool = pool_of(16, at(server.url()).reply_timeout(Duration::MAX));
+
         let (tell, told) = std::sync::mpsc::channel();
-        let work = |pool: RedisPool, tell: std::sync::mpsc::Sender<bool>| async move {
+        let step = std::sync::Arc::new(std::sync::Barrier::new(runtimes + 1));
+        let work = |mut pool: RedisPool,
+                    tell: std::sync::mpsc::Sender<bool>,
+                    step: std::sync::Arc<std::sync::Barrier>| async move {
+            // Each gets its own connection while the pool is large.
+            run::<()>(&mut pool, "PING").await;
+            step.wait();
+            step.wait();
             let mut writes = Vec::new();
             for _ in 0..3 {
                 let mut writer = pool.clone();
@@ -293,8 +299,13 @@ fn paused_writes_of_many_runtimes_hold_up_no_read() {
             join_all(writes).await;
         };
         let threads: Vec<_> = (0..runtimes)
-            .map(|_| in_current_thread_runtime(work(pool.clone(), tell.clone())))
+            .map(|_| in_current_thread_runtime(work(pool.clone(), tell.clone(), step.clone())))
             .collect();
+        step.wait();
+        pool.pool().resize(size).unwrap();
+        smol::block_on(fill(pool.pool(), size));
+        smol::block_on(run::<()>(&mut admin, "CLIENT PAUSE 600000 WRITE"));
+        step.wait();
         let served = told.iter().take(runtimes).filter(|&has_read| has_read).count();
         assert_eq!(served, runtimes, "with {size} connections");
         smol::block_on(run::<()>(&mut admin, "CLIENT UNPAUSE"));

@@ -137,7 +137,7 @@ impl Blockers {
     async fn admit(self: &Arc<Self>, pool: &Pool<Redis>) -> RedisResult<Blocker> {
         let is_full = || match self.count.load(Relaxed) {
             0 => false,
-            count => count + 1 >= pool.stats().max_size && !pool.is_closed(),
+            count => count + 1 >= pool.max_size() && !pool.is_closed(),
         };
         let admission = async {
             let _turn = self.turn.lock().await;

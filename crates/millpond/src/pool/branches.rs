@@ -40,7 +40,7 @@ impl<R: Resource> Pool<R> {
     /// ```
     pub fn branch(&self, name: &str, resource: R) -> Self {
         let name = format!("{}/{name}", self.name());
-        let settings = Settings { name, max_size: self.own_max_size(), ..self.settings().clone() };
+        let settings = Settings { name, max_size: self.max_size(), ..self.settings().clone() };
         let branch = Self::start(Shared::start(resource, settings, self.shared.spawner.clone()));
         self.forget_drained_branches();
         self.branches().live.push(branch.shared.clone());
@@ -55,15 +55,11 @@ impl<R: Resource> Pool<R> {
     /// Gives a branch this pool's `max_size`, and does so again if a `resize` came in between.
     pub(super) fn pass_size_to(&self, branch: &Arc<Shared<R>>) {
         let mut passed = None;
-        while let Some(size) = Some(self.own_max_size()).filter(|&size| passed != Some(size)) {
+        while let Some(size) = Some(self.max_size()).filter(|&size| passed != Some(size)) {
             // It cannot fail, since the two have the same limits.
-            _ = branch.update(|state| state.handle_resize(size));
+            _ = branch.resize(size);
             passed = Some(size);
         }
-    }
-
-    fn own_max_size(&self) -> usize {
-        self.shared.update(|state| state.stats().max_size)
     }
 
     pub(super) fn start(shared: Arc<Shared<R>>) -> Self {

@@ -60,16 +60,22 @@ impl<R: Resource> Pool<R> {
     /// # let buffers = millpond::from_fn(|| async { Ok::<_, std::io::Error>(vec![0_u8; 64]) });
     /// # let pool = millpond::Pool::builder(buffers).build()?;
     /// pool.resize(32)?;
-    /// assert_eq!(pool.stats().max_size, 32);
+    /// assert_eq!(pool.max_size(), 32);
     /// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
     /// ```
     ///
     /// # Errors
     /// If the size is zero, below `min_size` or above a million. Nothing changes then.
     pub fn resize(&self, max_size: usize) -> Result<(), BuildError> {
-        self.shared.update(|state| state.handle_resize(max_size))?;
+        self.shared.resize(max_size)?;
         self.family().skip(1).for_each(|branch| self.pass_size_to(&branch));
         Ok(())
+    }
+
+    /// The limit as it was built or last resized. Unlike [`stats`](Self::stats), it takes no lock.
+    #[inline]
+    pub fn max_size(&self) -> usize {
+        self.shared.max_size.load(std::sync::atomic::Ordering::SeqCst)
     }
 
     /// Retires every item that exists or is being made: idle ones now, the rest as they return.

@@ -169,7 +169,7 @@ impl<R: Resource> Pool<R> {
         &self.shared.backend.settings.name
     }
 
-    /// The settings that it was built with. [`stats`](Self::stats) has the current `max_size`.
+    /// The settings that it was built with. [`max_size`](Self::max_size) has the current limit.
     pub fn settings(&self) -> &Settings {
         &self.shared.backend.settings
     }

@@ -18,6 +18,7 @@ use millpond::Pool;
 use tokio::sync::oneshot;
 
 use super::Reply;
+use super::lines::most_own_lines;
 use super::local::Seat;
 use super::queue::{Caller, Job, Queue};
 use super::window::{Load, Window};
@@ -146,7 +147,8 @@ impl Line {
             self.pool.resource().config.is_node,
         );
         let wanted = in_flight.commands + queue.load.commands + self.resuming();
-        let sharers = if self.is_own { self.totals.own_lines.load(Relaxed) } else { 1 };
+        let own_lines = || self.totals.own_lines.load(Relaxed).min(most_own_lines(&self.pool));
+        let sharers = if self.is_own { own_lines().max(1) } else { 1 };
         let limit = window.limit(wanted, queue.patience(), sharers);
         queue.take(batch, in_flight, limit);
         queue.set_slow(window.latency() > SLOW);

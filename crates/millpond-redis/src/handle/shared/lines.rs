@@ -20,7 +20,8 @@ pub(crate) struct Lines {
     common: Vec<Arc<Line>>,
     next: AtomicUsize,
     /// A thread that runs a current-thread runtime has a line of its own, whose pump can stay there.
-    own: ThreadLocal<Option<Arc<Line>>>,
+    /// They are numbered, and the pool may have room for only the first few.
+    own: ThreadLocal<Option<(usize, Arc<Line>)>>,
     /// Takes the reads while a line is stalled. Whatever stalled it may stall the next write too.
     relief: Arc<Line>,
 }
@@ -57,20 +58,19 @@ impl Lines {
             // On the runtimes' own lines, writes would stall another lease for each.
             if request.has_written { common } else { &self.relief }
         } else {
-            self.own.get_or(|| self.make_own()).as_ref().unwrap_or(common)
+            match self.own.get_or(|| self.make_own()) {
+                Some((number, own)) if *number < most_own_lines(self.pool()) => own,
+                _ => common,
+            }
         }
     }
 
-    /// Half of the pool is kept for other work, and enough for a stall in any case.
-    fn make_own(&self) -> Option<Arc<Line>> {
-        let has_room = || {
-            let size = self.pool().stats().max_size;
-            let most = (size / 2).min(size.saturating_sub(LEASES_IN_STALL));
-            let count_in = |lines| (lines < most).then_some(lines + 1);
-            self.common[0].totals.own_lines.fetch_update(Relaxed, Relaxed, count_in).is_ok()
-        };
-        (!self.spreads() && Follower::borrowers_runtime().is_some() && has_room())
-            .then(|| Line::new(self.pool().clone(), Some(&self.common[0])).into())
+    fn make_own(&self) -> Option<(usize, Arc<Line>)> {
+        let common = &self.common[0];
+        (!self.spreads() && Follower::borrowers_runtime().is_some()).then(|| {
+            let number = common.totals.own_lines.fetch_add(1, Relaxed);
+            (number, Line::new(self.pool().clone(), Some(common)).into())
+        })
     }
 
     /// Those with a command in flight that nobody waits for.
@@ -80,7 +80,14 @@ impl Lines {
 
     /// Has all callers that wait for a shared connection route their requests again.
     pub(crate) fn send_back(&self) {
-        let all = self.common.iter().chain(self.own.iter().flatten()).chain([&self.relief]);
+        let own = self.own.iter().flatten().map(|(_, line)| line);
+        let all = self.common.iter().chain(own).chain([&self.relief]);
         all.for_each(|line| line.send_back());
     }
+}
+
+/// How many own lines may be in use. Half of the pool is kept for other work, and enough for a stall.
+pub(super) fn most_own_lines(pool: &Pool<Redis>) -> usize {
+    let size = pool.max_size();
+    (size / 2).min(size.saturating_sub(LEASES_IN_STALL))
 }

@@ -322,7 +322,7 @@ impl Pump {
     /// Stalls may take a quarter of the pool, so a server that is frozen does not cost all of it.
     /// Each line's first is allowed beyond that, or its reads would be stuck for the others' sake.
     fn may_step_aside(&self) -> bool {
-        let size = self.line.pool.stats().max_size;
+        let size = self.line.pool.max_size();
         let most = (size / 4).max(1).min(size - 1);
         let is_first = size > 1 && self.line.stalled.load(Relaxed) == 0;
         (is_first || self.line.totals.stalled.load(Relaxed) < most) && !self.line.has_unawaited()

@@ -2,6 +2,7 @@
 
 mod tasks;
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -18,7 +19,7 @@ use crate::resource::{CloseReason, Resource};
 use crate::run::{
     Backend, BlockingWatches, Origin, Runtimes, TaskKind, Timer, timer_thread, worker,
 };
-use crate::settings::Settings;
+use crate::settings::{BuildError, Settings};
 use crate::state::{Effect, Effects, Entry, Epoch, Progress, Request, State, Verdict};
 use crate::time::{Time, rounded};
 
@@ -29,6 +30,8 @@ pub(crate) struct Shared<R: Resource> {
     cells: Cells<Pooled<R>>,
     /// No user code runs under this lock: no resource, waker, subscriber or `Drop` of theirs.
     state: CachePadded<Mutex<PoolState<R>>>,
+    /// A copy of the state's, for reading without the lock.
+    pub(crate) max_size: AtomicUsize,
     /// Wakes warm-ups and drains.
     pub(crate) progress: Event,
     /// The timer holds no strong reference to the pool, so it has a share in this instead.
@@ -75,6 +78,7 @@ impl<R: Resource> Shared<R> {
                 }
             };
             Self {
+                max_size: backend.settings.max_size.into(),
                 backend,
                 cells: Cells::new(),
                 state: Mutex::new(state).into(),
@@ -95,6 +99,12 @@ impl<R: Resource> Shared<R> {
             });
         }
         shared
+    }
+
+    pub(crate) fn resize(self: &Arc<Self>, max_size: usize) -> Result<(), BuildError> {
+        self.update(|state| {
+            state.handle_resize(max_size).map(|()| self.max_size.store(max_size, SeqCst))
+        })
     }
 
     fn on_time(self: Arc<Self>) -> Time {
