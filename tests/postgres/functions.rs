@@ -119,3 +119,118 @@ async fn account_that_may_not_read_the_catalogue_is_served() {
     }
     assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![0, 1, 2], 1));
 }
+
+#[tokio::test]
+async fn statement_whose_name_a_function_puts_together_is_gone_for_the_next_borrower() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION f(n int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+            EXECUTE 'PREPARE made_' || n || ' AS SELECT 1'; END $$",
+    )
+    .await;
+    let pool = db.pool_of(1);
+    for _ in 0..3 {
+        pool.batch_execute("SELECT f(1)").await.unwrap();
+    }
+    assert_eq!(code(pool.batch_execute("EXECUTE made_1").await), "26000");
+}
+
+#[tokio::test]
+async fn new_connection_to_a_pooler_does_not_meet_what_a_function_has_prepared_in_its_session() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
+    )
+    .await;
+    let bouncer = PgBouncer::start(&SERVER, "transaction", 1);
+    let pool = pool_of(2, at(bouncer.url(&db.url) + "?pgbouncer=true"));
+    text(&pool, "1").await;
+    eventually!(pool.pool().stats().idle == pool.pool().stats().size);
+    let leases = [pool.acquire().await.unwrap(), pool.acquire().await.unwrap()];
+    for lease in leases.iter().cycle().take(4) {
+        lease.batch_execute("SELECT f()").await.unwrap();
+    }
+    assert_eq!(code(leases[0].batch_execute("EXECUTE a").await), "26000");
+}
+
+#[tokio::test]
+async fn other_ways_for_a_function_to_change_the_user_do_not_get_into_a_closed_schema() {
+    for body in ["SET SESSION AUTHORIZATION $role", "PERFORM set_config(name, '$role', false)"] {
+        let db = Database::new().await;
+        db.run(&format!(
+            "CREATE SCHEMA closed; CREATE TABLE closed.t (); GRANT ALL ON closed.t TO $role;
+            CREATE FUNCTION f(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN {body}; END $$"
+        ))
+        .await;
+        let pool = db.pool_of(1);
+        pool.query("TABLE closed.t", &[]).await.unwrap();
+        let lease = pool.acquire().await.unwrap();
+        lease.execute("SELECT f('role')", &[]).await.unwrap();
+        assert_eq!(code(lease.query("TABLE closed.t", &[]).await), "42501", "{body}");
+    }
+}
+
+#[tokio::test]
+async fn temporary_table_that_a_function_makes_hides_the_lasting_one_from_cached_statements() {
+    let db = Database::new().await;
+    db.run("CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'CREATE TEMP TABLE t (n int)'").await;
+    let pool = db.pool_of(1);
+    for _ in 0..3 {
+        pool.execute(INSERT, &[&1]).await.unwrap();
+        let lease = pool.acquire().await.unwrap();
+        lease.execute("SELECT f()", &[]).await.unwrap();
+        lease.execute(INSERT, &[&2]).await.unwrap();
+    }
+    assert_eq!(db.numbers().await, [1; 3]);
+}
+
+#[tokio::test]
+async fn watching_the_role_costs_no_cache_after_a_later_tenant_or_a_text() {
+    let db = Database::new().await;
+    db.run("CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'RESET ROLE'").await;
+    let pool = db.pool_of(1);
+    // A statement that is prepared anew has another name.
+    let own_name =
+        "SELECT max(name) FROM pg_prepared_statements WHERE statement LIKE '%max(name)%'";
+    for has_tenant in [false, true] {
+        let mut lease = pool.acquire().await.unwrap();
+        if has_tenant {
+            text(&mut lease, "1").await;
+            lease.set_tenant(Tenant::new().role(&db.name)).unwrap();
+        } else {
+            lease.batch_execute("SELECT").await.unwrap();
+        }
+        text(&mut lease, "2").await;
+        let mut names = Vec::new();
+        for _ in 0..3 {
+            let mut tx = lease.transaction().await.unwrap();
+            names.push(value::<String>(&mut tx, own_name).await);
+            tx.commit().await.unwrap();
+        }
+        assert_eq!(names[1], names[2], "{has_tenant}");
+    }
+}
+
+#[tokio::test]
+async fn search_that_takes_longer_than_a_reset_may_costs_no_connection() {
+    let db = Database::new().await;
+    let pool = Pool::builder(at(&db.url)).max_size(1).ping_timeout(ms(2000));
+    let pool = PostgresPool::from(pool.acquire_timeout(PATIENCE).build().unwrap());
+    let mut lease = pool.acquire().await.unwrap();
+    let process = text(&mut lease, PROCESS).await;
+    db.run("BEGIN; LOCK pg_rewrite").await;
+    drop(lease);
+    sleep(ms(2500)).await;
+    db.run("COMMIT").await;
+    assert_eq!(text(&pool, PROCESS).await, process);
+}
+
+#[tokio::test]
+async fn statement_that_a_temporary_function_prepares_is_gone_for_the_next_borrower() {
+    let db = Database::new().await;
+    let pool = db.pool_of(1);
+    let sql = "CREATE FUNCTION pg_temp.f() RETURNS void LANGUAGE plpgsql
+        AS 'BEGIN PREPARE a AS SELECT 1; END'; SELECT pg_temp.f(); EXECUTE a";
+    pool.batch_execute(sql).await.unwrap();
+    assert_eq!(code(pool.batch_execute("EXECUTE a").await), "26000");
+}

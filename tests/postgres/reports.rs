@@ -296,3 +296,40 @@ async fn transaction_that_nobody_tracks_does_not_reach_the_next_borrower() {
     pool.execute(INSERT, &[&1]).await.unwrap();
     assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1; 3], 1));
 }
+
+/// jackc/pgx#2007
+#[tokio::test]
+async fn setting_that_an_immutable_function_reads_does_not_stay_in_a_plan() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION shop() RETURNS text IMMUTABLE LANGUAGE sql AS $$ SELECT current_setting('app.shop') $$;
+        CREATE FUNCTION wrapped() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT shop()); END'",
+    )
+    .await;
+    let pool = db.pool_of(1);
+    for shop in ["1", "2", "3"] {
+        let own = pool.with_tenant(Tenant::new().set("app.shop", shop));
+        assert_eq!(text(&own, "shop() || wrapped()").await, shop.repeat(2));
+    }
+    let mut lease = pool.acquire().await.unwrap();
+    for shop in ["4", "5"] {
+        lease.batch_execute(&format!("SET app.shop = {shop}")).await.unwrap();
+        assert_eq!(text(&mut lease, "shop()").await, shop);
+    }
+}
+
+/// transact-rs/sqlx#1370, jackc/pgx#570
+#[tokio::test]
+async fn deferred_constraint_fails_its_statement_though_the_scope_is_shown_in_between() {
+    let db = Database::new().await;
+    db.run(
+        "ALTER TABLE t ADD UNIQUE (n) INITIALLY DEFERRED; INSERT INTO t VALUES (1);
+        CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'RESET ROLE'",
+    )
+    .await;
+    let (mut lease, again) =
+        (db.pool_of(1).acquire().await.unwrap(), "INSERT INTO t VALUES ($1) RETURNING n");
+    assert_eq!(code(lease.query_one(again, &[&1]).await), "23505");
+    let rows = lease.query_raw(again, [1]).await.unwrap();
+    assert_eq!(code(rows.try_collect::<Vec<_>>().await), "23505");
+}

@@ -115,3 +115,16 @@ async fn stream_of_a_simple_query_has_run_when_it_is_given_and_can_be_dropped() 
     assert_eq!(code(pool.simple_query_raw("SELEC").await), "42601");
     assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1], 1));
 }
+
+#[tokio::test]
+async fn dropped_stream_of_a_text_keeps_its_later_statements_and_the_transaction_that_it_begins() {
+    let db = Database::new().await;
+    let mut lease = db.pool_of(1).acquire().await.unwrap();
+    // Enough for the server to send the first rows, and then longer than the grace.
+    let slow = "SELECT generate_series(1, 10000); SELECT pg_sleep(0.6)";
+    drop(lease.simple_query_raw(&format!("BEGIN; {slow}")).await.unwrap());
+    lease.batch_execute("INSERT INTO t VALUES (1); COMMIT").await.unwrap();
+    assert_eq!(db.numbers().await, [1]);
+    drop(lease.simple_query_raw(&format!("{slow}; TRUNCATE t")).await.unwrap());
+    assert_eq!(text(&mut lease, "SELECT count(*) FROM t").await, "0");
+}

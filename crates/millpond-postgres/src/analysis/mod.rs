@@ -21,12 +21,14 @@ const TRANSACTION_LOCKS: &str = "pg_advisory_xact_lock pg_advisory_xact_lock_sha
 const SESSION_LOCKS: &str =
     "pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared";
 const UNLOCKS: &str = "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_unlock_all";
+/// The first words of statements that give no rows and may write. They can follow a query in a text.
+const OTHER_WRITES: &str = "create alter drop truncate refresh grant revoke comment do notify";
 /// The first words of statements that call no function.
 const WITHOUT_CODE: &str = "begin start commit end abort rollback savepoint release set reset show lock listen unlisten notify close";
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
-    pub(crate) struct Traits: u16 {
+    pub(crate) struct Traits: u32 {
         /// Not a query, a change of rows or a `COPY`. The server checks only those again when they
         /// are reused: a `FETCH`, for one, would keep the columns of an earlier cursor.
         const UTILITY = 1;
@@ -56,6 +58,7 @@ bitflags::bitflags! {
         /// It may make or change a function or a view.
         const DEFINES_CODE = 1 << 14;
         const COPIES = 1 << 15;
+        const BEGINS = 1 << 16;
     }
 }
 
@@ -106,16 +109,20 @@ pub(crate) fn classify(sql: &str) -> Class {
 fn traits_of(sentence: &Sentence<'_>) -> Traits {
     let starts = |choices| sentence.is(0, choices);
     let is_utility = !starts("select insert update delete merge with values table copy");
+    // A temporary function counts as a block, since it is gone before the catalogue is searched.
+    let names_temporary =
+        |at| sentence.is(at, "function procedure") && sentence.is(at + 1, "pg_temp");
+    let is_block = starts("do") || (starts("create") && (1..4).any(names_temporary));
     // A block's code is in a literal, and so is the name that `set_config` is given.
-    let reads_literals = starts("do") || sentence.has("set_config");
+    let reads_literals = is_block || sentence.has("set_config");
     let mentions = |choices: &str| {
         let is_break = |c: char| !c.is_alphanumeric() && c != '_';
         let mut quoted = sentence.literals.iter().flat_map(|literal| literal.split(is_break));
         sentence.has(choices) || (reads_literals && quoted.any(|word| is_among(word, choices)))
     };
-    let sets = starts("set reset do") || reads_literals;
+    let sets = starts("set reset") || reads_literals;
     let sets_unknown = sentence.has("set_config") && sentence.literals.is_empty();
-    let defines = |choices| starts(choices) || (starts("do") && mentions(choices));
+    let defines = |choices| starts(choices) || (is_block && mentions(choices));
     let is_temporary = makes_temporary(sentence);
     let selects_into = starts("select") && sentence.has("into");
     let is_two_phase = sentence.is(1, "transaction prepared");
@@ -129,7 +136,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         (Traits::UTILITY, is_utility || selects_into),
         (Traits::HAS_LITERAL, !sentence.literals.is_empty()),
         (Traits::HAS_MOMENT, sentence.literals.iter().any(has_moment)),
-        (Traits::WRITES, sentence.has("insert update delete merge")),
+        (Traits::WRITES, sentence.has("insert update delete merge") || starts(OTHER_WRITES)),
         (Traits::RESHAPES, defines("create alter drop") || selects_into),
         (Traits::MIGRATES, defines("alter revoke") || (starts("create") && !is_temporary)),
         (Traits::RUNS_CODE, !starts(WITHOUT_CODE)),
@@ -138,6 +145,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
             defines("create alter") && mentions("function procedure view rule extension"),
         ),
         (Traits::COPIES, starts("copy")),
+        (Traits::BEGINS, starts("begin start")),
         (Traits::CHANGES_READING, sets && mentions(READING_SETTINGS)),
         (
             Traits::CHANGES_PREPARING,

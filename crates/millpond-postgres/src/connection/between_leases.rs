@@ -3,17 +3,21 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use millpond::Condition;
+use millpond::{Condition, Timer};
 use millpond_driver::{Ability, Advice};
 use tokio_postgres::SimpleQueryRow;
 
 use super::dial::{STANDING, rows_of};
+use super::line::Fate;
 use super::link::Link;
 use crate::analysis::Traits;
 use crate::config::Target;
 use crate::session::{Code, Schema};
 use crate::wire::{Manner, Status};
 use crate::{Error, Result};
+
+/// Behind a pooler in transaction mode, nothing else would end a wait on a silent connection.
+const READING_LIMIT: Duration = Duration::from_secs(10);
 
 impl Link {
     /// A connection counts as clean while the cleaning is owed, as no statement can get past that.
@@ -58,8 +62,11 @@ impl Link {
         !wire.is_resting()
     }
 
-    /// Sees the borrower's last statement to its end.
+    /// Sees the borrower's last statement to its end. It also reads the catalogue, which on a large
+    /// server takes longer than a reset may.
     pub(crate) async fn finish(&mut self) {
+        // A lease that is discarded has not been through `condition`, and reads nothing.
+        let reads_code = self.reads_code;
         if self.lease.is_used {
             self.end_lease();
         }
@@ -68,6 +75,23 @@ impl Link {
             self.settle().await;
         }
         self.line.end_lost_session(fate);
+        if reads_code && self.may_stay() {
+            let reading = Box::pin(async {
+                if self.ping().await.is_ok() {
+                    self.read_catalogue().await;
+                }
+            });
+            if Timer::new().timeout(READING_LIMIT, reading).await.is_none() {
+                // As if it had been refused, or every lease would end in another such wait.
+                self.shared.schema.note_code(Code::SETS_SCOPE);
+                self.line.pump.wire().lose("reading the catalogue took too long");
+                self.line.end_lost_session(Fate::Stopped);
+            }
+        }
+    }
+
+    fn may_stay(&mut self) -> bool {
+        !self.line.pump.wire().is_spent && self.placement.advice() == Advice::Stay
     }
 
     /// Proves the connection alive. A cleaning that is owed serves for that.
@@ -82,7 +106,7 @@ impl Link {
     pub(crate) async fn reset(&mut self) -> Result<Condition> {
         // For a resource that wraps this one and leaves `finish` out.
         self.settle().await;
-        if self.line.pump.wire().is_spent || self.placement.advice() != Advice::Stay {
+        if !self.may_stay() {
             return Ok(Condition::Dirty);
         }
         self.ping().await?;
@@ -90,7 +114,7 @@ impl Link {
             // Now that the session is clean, only the host can be the cause.
             self.report_on_host().await?;
         }
-        if std::mem::take(&mut self.reads_code) {
+        if self.reads_code {
             self.read_catalogue().await;
         }
         Ok(Condition::Clean)
@@ -98,6 +122,7 @@ impl Link {
 
     /// An account may have been denied it. A loss shows in the next `condition`.
     async fn read_catalogue(&mut self) {
+        self.reads_code = false;
         let started = Instant::now();
         let code = match self.ask(Code::QUERY).await {
             Ok(rows) => rows.first().map(Code::read).unwrap_or_default(),

@@ -9,7 +9,7 @@ use crate::session::Code;
 impl Link {
     /// Whether such a statement may be taken from the cache, or put there.
     pub(super) fn may_cache(&mut self, traits: Traits) -> bool {
-        let is_in_doubt = !self.check_scope() && self.lease.may_have_strayed;
+        self.check_scope();
         let wire = self.line.pump.wire();
         let reads_otherwise = || {
             self.lease.traits.contains(Traits::CHANGES_READING)
@@ -17,17 +17,17 @@ impl Link {
         };
         !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
             || self.lease.traits.contains(Traits::CHANGES_PREPARING)
-            || is_in_doubt
+            || (self.lease.may_have_strayed && !wire.owed.cleaning)
+            || (self.lease.has_run && wire.cleanup.code.contains(Code::SPOILS_PLANS))
             || wire.repeats_statements
             || (traits.contains(Traits::HAS_LITERAL) && reads_otherwise()))
     }
 
-    /// Notes if the server has shown another search path or role than the lease began with. Says
-    /// whether it has shown both since the last statement.
-    fn check_scope(&mut self) -> bool {
+    /// Notes if the server has shown another search path or role than the lease began with.
+    pub(super) fn check_scope(&mut self) {
         let wire = self.line.pump.wire();
         if wire.owed.cleaning {
-            return true;
+            return;
         }
         let tenant = self.lease.tenant.as_deref().map(Tenant::scope).unwrap_or_default();
         let given = [tenant.search_path, tenant.role];
@@ -36,10 +36,10 @@ impl Link {
             None => self.scope.get(at) != Some(shown),
         };
         let mut shown = wire.scope.iter().enumerate().chain(wire.search_path.iter().enumerate());
-        if shown.any(|(at, value)| has_strayed(at, value)) {
+        if shown.any(|(at, value)| has_strayed(at, value)) || wire.user != self.user {
             self.lease.traits |= Traits::CHANGES_PREPARING;
         }
-        wire.scope.len() == given.len()
+        self.lease.may_have_strayed &= wire.scope.len() != given.len();
     }
 
     /// Has those two shown after a statement whose functions could change them, if it can be done.

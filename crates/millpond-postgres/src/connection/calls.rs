@@ -251,7 +251,9 @@ impl Link {
         wire.expect(manner);
         wire.is_spent |= traits.intersects(Traits::LASTS | Traits::DEALLOCATES) && !wire.is_shared;
         wire.repeats_statements |= self.lease.traits.contains(Traits::DEALLOCATES);
-        let is_in_transaction = wire.status != Status::Idle || wire.owed.begin.is_some();
+        let is_in_transaction = wire.status != Status::Idle
+            || wire.owed.begin.is_some()
+            || traits.contains(Traits::BEGINS);
         self.last_request = Some(Request { traits, is_in_transaction, is_answering: false });
         self.lease.has_run = true;
         self.lease.guard.note_request();

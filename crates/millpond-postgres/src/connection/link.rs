@@ -31,6 +31,8 @@ pub(crate) struct Link {
     pub(super) reading: [Vec<u8>; 4],
     /// The search path and the role that a lease with no tenant starts from.
     pub(super) scope: Vec<Vec<u8>>,
+    /// The session's user, as every lease finds it.
+    pub(super) user: Vec<u8>,
     /// `None` if whatever is in flight is the driver's own, which is never stopped.
     pub(super) last_request: Option<Request>,
     /// Whether a statement got an error that a read-only host gives. The borrower may be the cause too.
@@ -66,6 +68,7 @@ impl Link {
         let ((client, line), placement) = shared.dial().await?;
         let reading = line.pump.wire().reading.clone();
         let scope = std::mem::take(&mut line.pump.wire().scope);
+        let user = line.pump.wire().user.clone();
         Ok(Self {
             statements: Statements::new(shared.config.statements),
             schema_version: shared.schema.version(),
@@ -76,6 +79,7 @@ impl Link {
             lease: LeaseState::default(),
             reading,
             scope,
+            user,
             client,
             line,
             placement,
@@ -159,6 +163,7 @@ impl Link {
             ));
         }
         self.start_rollback();
+        self.check_scope();
         let mut wire = self.line.pump.wire();
         // A rollback that is on its way has no status yet, and needs none.
         let is_ending = wire.is_busy() && self.lease.guard.has_rolled_back_all();
@@ -172,6 +177,8 @@ impl Link {
             (wire.owed.cleaning, self.lease.has_run) = (true, false);
         }
         (wire.tenant, wire.owed.tenant) = (Some(tenant.clone()), true);
+        // It was shown before this tenant, and would count as straying from it.
+        wire.scope.clear();
         self.lease.traits.extend(tenant.settings.iter().map(|(name, _)| traits_of_setting(name)));
         (self.lease.tenant, self.lease.is_used) = (Some(tenant), true);
         Ok(())

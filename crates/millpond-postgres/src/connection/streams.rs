@@ -218,7 +218,7 @@ macro_rules! stream_methods {
                 async move { held.await?.query_raw((sql, &types), Owned::new(params)).await }
             }
 
-/// As `simple_query`, and streams its messages.
+            /// As `simple_query`, and streams its messages.
             #[track_caller]
             pub fn simple_query_raw<$this>(&$this $($mut)? self, sql: &str)
                 -> impl Future<Output = Result<RowStream<$held, tokio_postgres::SimpleQueryMessage>>> + Send

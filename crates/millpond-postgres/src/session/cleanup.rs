@@ -99,6 +99,9 @@ impl Cleanup {
         if self.code.contains(Code::PREPARES) {
             script.run(&self.deallocate);
         }
+        if self.code.contains(Code::SPOILS_PLANS) {
+            script.run("DISCARD PLANS");
+        }
         // Not everywhere, since a seed has only 52 bits, and a new session's state has more.
         if self.code.contains(Code::SEEDS) {
             script.run_as(None, "SELECT pg_catalog.setseed($1)", &[&fastrand::f64().to_string()]);

@@ -14,25 +14,40 @@ bitflags::bitflags! {
         const SETS_SCOPE = 1;
         const PREPARES = 1 << 1;
         const SEEDS = 1 << 2;
+        /// It makes a plan wrong without the server's knowing: it claims to be immutable and reads
+        /// the session's state, or makes a temporary table that hides a lasting one.
+        const SPOILS_PLANS = 1 << 3;
     }
 }
 
 impl Code {
     /// The server's own objects have the lower ids. A view or a body in standard SQL is kept parsed,
     /// and calls `set_config` as 2078 and `setseed` as 1599. A regular expression is slow, so it sees
-    /// only what has passed a plain search.
+    /// only what has passed a plain search. `current_setting` is 2077 and 3294, and an extension is
+    /// believed when it calls a function immutable.
     pub(crate) const QUERY: &str = r#"SELECT
         pg_catalog.bool_or(source LIKE '%:funcid 2078 %' OR source LIKE '%search_path%' OR source LIKE '%set schema%'
-            OR source LIKE '%role%' AND source ~ $$(set|local|session)\s+role\M|'role'$$),
+            OR source LIKE '%role%' AND source ~ $$(set|local|session)\s+role\M|'role'$$
+            OR source LIKE '%set_config%' AND source ~ $$set_config\s*\(\s*[^'\s]$$),
         pg_catalog.bool_or(source LIKE '%prepare%'
-            AND source ~ $$(^|[\n;'$/]|begin|then|else|loop)\s*prepare\s+(['"]|\S+\s*(\(|\mas\M))$$),
+            AND source ~ $$(^|[\n;'"$/]|begin|then|else|loop)\s*prepare\s+(['"]|\S+\s*(\(|\|\||\mas\M))$$),
         pg_catalog.bool_or(source LIKE '%:funcid 1599 %' OR source LIKE '%setseed%'
-            OR source LIKE '%seed%' AND source ~ $$(set|local|session)\s+seed\M|'seed'$$)
+            OR source LIKE '%seed%' AND source ~ $$(set|local|session)\s+seed\M|'seed'$$),
+        pg_catalog.bool_or(is_immutable
+            AND (source LIKE '%current%' OR source LIKE '%session_user%' OR source LIKE '%:funcid %')
+            AND source ~ $$\m(current_(setting|user|role)|session_user|funcid (2077|3294))\M$$
+            AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend
+                WHERE classid = 1255 AND objid = id AND deptype = 'e' OFFSET 0)
+            OR source LIKE '%create%temp%' AND EXISTS (SELECT FROM pg_catalog.regexp_matches(source,
+                $$\mtemp(?:orary)?\s+(?:table|view)\s+(?:if\s+not\s+exists\s+)?"?(\w+)$$, 'g') made
+                WHERE EXISTS (SELECT FROM pg_catalog.pg_class
+                    WHERE relname = made[1]::name AND oid >= 16384 AND relpersistence <> 't' OFFSET 0)))
         FROM (
-            SELECT pg_catalog.lower(CASE prosrc WHEN '' THEN p::text ELSE prosrc END COLLATE "C")
+            SELECT pg_catalog.lower(CASE prosrc WHEN '' THEN p::text ELSE prosrc END COLLATE "C"),
+                oid, provolatile = 'i'
             FROM pg_catalog.pg_proc p WHERE oid >= 16384
-            UNION ALL SELECT ev_action::text FROM pg_catalog.pg_rewrite WHERE oid >= 16384 OFFSET 0
-        ) sources (source)"#;
+            UNION ALL SELECT ev_action::text, oid, false FROM pg_catalog.pg_rewrite WHERE oid >= 16384 OFFSET 0
+        ) sources (source, id, is_immutable)"#;
 
     pub(crate) fn read(row: &SimpleQueryRow) -> Self {
         let is_found = |column| matches!(row.try_get(column), Ok(Some("t")));

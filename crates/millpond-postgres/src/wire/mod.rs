@@ -74,6 +74,8 @@ pub(crate) struct Wire {
     pub(crate) reading: [Vec<u8>; 4],
     /// Reported from PostgreSQL 18 on.
     pub(crate) search_path: Option<Vec<u8>>,
+    /// As `SET SESSION AUTHORIZATION` changes it, which `SHOW role` does not show.
+    pub(crate) user: Vec<u8>,
     /// Whether to have the search path and the role shown after the client's next statement.
     pub(crate) asks_scope: bool,
     /// The answers to that, as far as they have come.
@@ -195,6 +197,7 @@ impl Wire {
             status: Status::Idle,
             reading: Default::default(),
             search_path: None,
+            user: Vec::new(),
             asks_scope: false,
             scope: Vec::new(),
             key: Vec::new(),

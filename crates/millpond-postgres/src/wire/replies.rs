@@ -55,6 +55,8 @@ impl Wire {
                     self.reading[index] = value.into();
                 } else if name == b"search_path" {
                     self.search_path = Some(string(value).0.into());
+                } else if name == b"session_authorization" {
+                    self.user = value.into();
                 }
                 return true;
             }
