@@ -304,9 +304,14 @@ impl Subject for Subjects {
                     replies.push(perform!(step, lease));
                 }
             } else {
-                let mut client = connect(&direct).await;
+                // PgBouncer gives a session its client's name by `SET`, which a `RESET ALL` undoes.
+                let (url, naming) = match variant.is_bounced {
+                    true => (self.server.url(), Some("SET application_name = visitor")),
+                    false => (direct.clone(), None),
+                };
+                let mut client = connect(&url).await;
                 let tenant = has_tenant.then(|| format!("SET app.who = {number}; SET ROLE clerk"));
-                for sql in variant.setup.into_iter().chain(tenant.as_deref()) {
+                for sql in naming.into_iter().chain(variant.setup).chain(tenant.as_deref()) {
                     client.batch_execute(sql).await.unwrap();
                 }
                 for step in visit.steps() {
