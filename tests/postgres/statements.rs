@@ -142,3 +142,14 @@ async fn clearing_the_type_cache_shows_another_clients_migration_at_once() {
     lease.clear_type_cache();
     assert_eq!(lease.prepare_cached(INSERT).await.unwrap().params(), [Type::INT8]);
 }
+
+#[tokio::test]
+async fn setting_that_a_parameter_names_costs_the_cache_though_its_value_is_a_literal() {
+    let db = Database::new().await;
+    db.run("CREATE SCHEMA other; CREATE TABLE other.t (n text)").await;
+    let pool = db.pool_of(1);
+    pool.execute(INSERT, &[&1]).await.unwrap();
+    let lease = pool.acquire().await.unwrap();
+    lease.execute("SELECT set_config($1, 'other', false)", &[&"search_path"]).await.unwrap();
+    assert!(matches!(lease.execute(INSERT, &[&1]).await, Err(Error::BadInput(_))));
+}

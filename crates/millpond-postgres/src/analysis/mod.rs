@@ -121,7 +121,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         sentence.has(choices) || (reads_literals && quoted.any(|word| is_among(word, choices)))
     };
     let sets = starts("set reset") || reads_literals;
-    let sets_unknown = sentence.has("set_config") && sentence.literals.is_empty();
+    let sets_unknown = sentence.has("set_config") && names_setting_by_value(sentence.text);
     let defines = |choices| starts(choices) || (is_block && mentions(choices));
     let is_temporary = makes_temporary(sentence);
     let selects_into = starts("select") && sentence.has("into");
@@ -185,6 +185,17 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
     .into_iter()
     .filter_map(|(found, holds)| holds.then_some(found))
     .collect()
+}
+
+/// Whether a `set_config` gets its setting's name from anything but a literal.
+fn names_setting_by_value(sql: &str) -> bool {
+    let starts_with_literal = |rest: &str| {
+        rest.trim_start().strip_prefix('(').map(|it| it.trim_start().starts_with('\''))
+    };
+    sql.to_ascii_lowercase()
+        .split("set_config")
+        .skip(1)
+        .any(|rest| starts_with_literal(rest) == Some(false))
 }
 
 fn makes_temporary(sentence: &Sentence<'_>) -> bool {
