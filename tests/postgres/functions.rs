@@ -16,8 +16,10 @@ async fn each_way(make: &str, check: impl AsyncFn(&Database, &PostgresPool)) {
             db.run(&make).await;
         }
         if way == 2 {
-            sleep(ms(3100)).await;
-            text(&pool, "1").await;
+            // A reading of the catalogue counts as a reset. The first may have come before the code.
+            drop(pool.acquire().await.unwrap());
+            let before = pool.pool().stats().resets;
+            eventually!(text(&pool, "1").await == "1" && pool.pool().stats().resets > before);
         }
         check(&db, &pool).await;
         // The text that made the code may have cost a connection.
@@ -233,4 +235,23 @@ async fn statement_that_a_temporary_function_prepares_is_gone_for_the_next_borro
         AS 'BEGIN PREPARE a AS SELECT 1; END'; SELECT pg_temp.f(); EXECUTE a";
     pool.batch_execute(sql).await.unwrap();
     assert_eq!(code(pool.batch_execute("EXECUTE a").await), "26000");
+}
+
+#[tokio::test]
+async fn one_connection_searches_while_the_others_serve_with_every_remedy() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
+    )
+    .await;
+    let pool = db.pool_of(3);
+    fill(pool.pool(), 3).await;
+    db.run("BEGIN; LOCK pg_depend").await;
+    for _ in 0..9 {
+        pool.batch_execute("SELECT f()").await.unwrap();
+    }
+    let held_up = "SELECT FROM pg_locks JOIN pg_database d ON d.oid = database \
+        WHERE NOT granted AND datname = current_database()";
+    eventually!(db.admin.execute(held_up, &[]).await.unwrap() == 1);
+    assert_eq!(pool.pool().stats().created, 3);
 }

@@ -25,7 +25,10 @@ impl Link {
         let has_just_returned = self.lease.is_used && self.end_lease();
         let (advice, mut wire) = (self.placement.advice(), self.line.pump.wire());
         let is_ready = wire.status == Status::Idle
-            && !(wire.is_spent || self.doubts_host || self.reads_code || self.line.is_stopping)
+            && !(wire.is_spent
+                || self.doubts_host
+                || self.reads_catalogue
+                || self.line.is_stopping)
             && if has_just_returned { !wire.is_busy() } else { wire.looks_alive() };
         let is_lost = wire.loss().is_some();
         drop(wire);
@@ -51,13 +54,14 @@ impl Link {
         self.line.pump.notifications = None;
         let mut wire = self.line.pump.wire();
         let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
-        self.reads_schema |= is_free && self.shared.schema.claim_reading();
         if lease.traits.contains(Traits::DEFINES_CODE) {
             self.shared.schema.note_new_code();
         }
-        let code = self.shared.schema.code();
-        self.reads_code |= self.reads_schema || (lease.has_run && code.is_none());
-        wire.cleanup.code |= code.unwrap_or_default();
+        self.reads_catalogue |= is_free && self.shared.schema.claim_reading();
+        // While one connection searches, the others serve on with every remedy. That one does without,
+        // since a remedy that the server refuses would keep it from ever finding out.
+        let unknown = if self.reads_catalogue { Code::empty() } else { Code::all() };
+        wire.cleanup.code = self.shared.schema.code().unwrap_or(unknown);
         wire.end_lease(lease.has_run);
         !wire.is_resting()
     }
@@ -66,7 +70,7 @@ impl Link {
     /// server takes longer than a reset may.
     pub(crate) async fn finish(&mut self) {
         // A lease that is discarded has not been through `condition`, and reads nothing.
-        let reads_code = self.reads_code;
+        let reads_catalogue = self.reads_catalogue;
         if self.lease.is_used {
             self.end_lease();
         }
@@ -75,14 +79,14 @@ impl Link {
             self.settle().await;
         }
         self.line.end_lost_session(fate);
-        if reads_code && self.may_stay() {
+        if reads_catalogue && self.may_stay() {
             let reading = Box::pin(async {
                 if self.ping().await.is_ok() {
                     self.read_catalogue().await;
                 }
             });
             if Timer::new().timeout(READING_LIMIT, reading).await.is_none() {
-                // As if it had been refused, or every lease would end in another such wait.
+                // As if it had been refused, or every lease would pay for every remedy.
                 self.shared.schema.note_code(Code::SETS_SCOPE);
                 self.line.pump.wire().lose("reading the catalogue took too long");
                 self.line.end_lost_session(Fate::Stopped);
@@ -114,7 +118,7 @@ impl Link {
             // Now that the session is clean, only the host can be the cause.
             self.report_on_host().await?;
         }
-        if self.reads_code {
+        if self.reads_catalogue {
             self.read_catalogue().await;
         }
         Ok(Condition::Clean)
@@ -122,7 +126,7 @@ impl Link {
 
     /// An account may have been denied it. A loss shows in the next `condition`.
     async fn read_catalogue(&mut self) {
-        self.reads_code = false;
+        self.reads_catalogue = false;
         let started = Instant::now();
         let code = match self.ask(Code::QUERY).await {
             Ok(rows) => rows.first().map(Code::read).unwrap_or_default(),
@@ -131,11 +135,9 @@ impl Link {
             Err(_) => return,
         };
         self.shared.schema.note_code(code);
-        if std::mem::take(&mut self.reads_schema) {
-            let rows = self.ask(Schema::CHECKSUM).await.unwrap_or_default();
-            if let Some(checksum) = rows.first().and_then(|row| row.get(0)?.parse().ok()) {
-                self.shared.schema.note_reading(checksum, started.elapsed());
-            }
+        let rows = self.ask(Schema::CHECKSUM).await.unwrap_or_default();
+        if let Some(checksum) = rows.first().and_then(|row| row.get(0)?.parse().ok()) {
+            self.shared.schema.note_reading(checksum, started.elapsed());
         }
         // The cleaning that came before knew nothing of this code.
         let mut wire = self.line.pump.wire();

@@ -162,7 +162,8 @@ impl Link {
         if std::mem::replace(&mut self.schema_version, version) != version {
             self.forget_statements();
         }
-        let wire = self.line.pump.wire();
+        let mut wire = self.line.pump.wire();
+        wire.cleanup.code = self.shared.schema.code().unwrap_or(wire.cleanup.code);
         if let Some(loss) = wire.loss() {
             Err(Error::not_connected(format!("the connection is lost: {loss}")))
         } else if self.lease.guard.is_open()

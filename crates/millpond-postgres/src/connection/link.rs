@@ -23,10 +23,8 @@ pub(crate) struct Link {
     pub(super) statements: Statements,
     /// The schema's version when the cache was last emptied.
     pub(super) schema_version: u64,
-    /// Whether it is this connection's turn to read the schema's checksum.
-    pub(super) reads_schema: bool,
-    /// Whether it has to search the database's code before it is cleaned.
-    pub(super) reads_code: bool,
+    /// Whether it is this connection's turn to read the catalogue.
+    pub(super) reads_catalogue: bool,
     /// The settings by which the cached statements' literals were read.
     pub(super) reading: [Vec<u8>; 4],
     /// The search path and the role that a lease with no tenant starts from.
@@ -72,8 +70,7 @@ impl Link {
         Ok(Self {
             statements: Statements::new(shared.config.statements),
             schema_version: shared.schema.version(),
-            reads_schema: false,
-            reads_code: false,
+            reads_catalogue: false,
             last_request: None,
             doubts_host: false,
             lease: LeaseState::default(),

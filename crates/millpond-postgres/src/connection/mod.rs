@@ -51,10 +51,7 @@ pub struct Connection(Mutex<Link>);
 
 impl Connection {
     pub(crate) async fn open(shared: Arc<Shared>) -> Result<Self> {
-        let link = Link::open(shared).await?;
-        // Behind a pooler, even a new connection meets what others have left in a session.
-        link.line.pump.wire().cleanup.code = link.shared.schema.code().unwrap_or_default();
-        Ok(Self(link.into()))
+        Ok(Self(Link::open(shared).await?.into()))
     }
 
     pub(crate) fn link(&mut self) -> &mut Link {

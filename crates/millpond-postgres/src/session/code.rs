@@ -26,19 +26,19 @@ impl Code {
     /// only what has passed a plain search. `current_setting` is 2077 and 3294, and an extension is
     /// believed when it calls a function immutable.
     pub(crate) const QUERY: &str = r#"SELECT
-        pg_catalog.bool_or(source LIKE '%:funcid 2078 %' OR source LIKE '%search_path%' OR source LIKE '%set schema%'
-            OR source LIKE '%role%' AND source ~ $$(set|local|session)\s+role\M|'role'$$
-            OR source LIKE '%set_config%' AND source ~ $$set_config\s*\(\s*[^'\s]$$),
-        pg_catalog.bool_or(source LIKE '%prepare%'
+        pg_catalog.bool_or(strpos(source, ':funcid 2078 ') > 0 OR strpos(source, 'search_path') > 0 OR strpos(source, 'set schema') > 0
+            OR strpos(source, 'role') > 0 AND source ~ $$(set|local|session)\s+role\M|'role'$$
+            OR strpos(source, 'set_config') > 0 AND source ~ $$set_config\s*\(\s*[^'\s]$$),
+        pg_catalog.bool_or(strpos(source, 'prepare') > 0
             AND source ~ $$(^|[\n;'"$/]|begin|then|else|loop)\s*prepare\s+(['"]|\S+\s*(\(|\|\||\mas\M))$$),
-        pg_catalog.bool_or(source LIKE '%:funcid 1599 %' OR source LIKE '%setseed%'
-            OR source LIKE '%seed%' AND source ~ $$(set|local|session)\s+seed\M|'seed'$$),
+        pg_catalog.bool_or(strpos(source, ':funcid 1599 ') > 0 OR strpos(source, 'setseed') > 0
+            OR strpos(source, 'seed') > 0 AND source ~ $$(set|local|session)\s+seed\M|'seed'$$),
         pg_catalog.bool_or(is_immutable
-            AND (source LIKE '%current%' OR source LIKE '%session_user%' OR source LIKE '%:funcid %')
+            AND (strpos(source, 'current') > 0 OR strpos(source, 'session_user') > 0 OR strpos(source, ':funcid ') > 0)
             AND source ~ $$\m(current_(setting|user|role)|session_user|funcid (2077|3294))\M$$
             AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend
                 WHERE classid = 1255 AND objid = id AND deptype = 'e' OFFSET 0)
-            OR source LIKE '%create%temp%' AND EXISTS (SELECT FROM pg_catalog.regexp_matches(source,
+            OR strpos(source, 'temp') > 0 AND EXISTS (SELECT FROM pg_catalog.regexp_matches(source,
                 $$\mtemp(?:orary)?\s+(?:table|view)\s+(?:if\s+not\s+exists\s+)?"?(\w+)$$, 'g') made
                 WHERE EXISTS (SELECT FROM pg_catalog.pg_class
                     WHERE relname = made[1]::name AND oid >= 16384 AND relpersistence <> 't' OFFSET 0)))
@@ -46,7 +46,9 @@ impl Code {
             SELECT pg_catalog.lower(CASE prosrc WHEN '' THEN p::text ELSE prosrc END COLLATE "C"),
                 oid, provolatile = 'i'
             FROM pg_catalog.pg_proc p WHERE oid >= 16384
-            UNION ALL SELECT ev_action::text, oid, false FROM pg_catalog.pg_rewrite WHERE oid >= 16384 OFFSET 0
+            UNION ALL SELECT tree, oid, false
+            FROM (SELECT ev_action::text || '', oid FROM pg_catalog.pg_rewrite WHERE oid >= 16384 OFFSET 0) rules (tree)
+            WHERE strpos(tree, ':funcid 2078 ') > 0 OR strpos(tree, ':funcid 1599 ') > 0 OFFSET 0
         ) sources (source, id, is_immutable)"#;
 
     pub(crate) fn read(row: &SimpleQueryRow) -> Self {

@@ -39,7 +39,7 @@ impl Schema {
         UNION ALL SELECT pg_catalog.hashname(enumlabel) FROM pg_catalog.pg_enum \
         UNION ALL SELECT 0) parts (part)";
 
-    /// The first reading counts as a change, so a new pool need not wait for one.
+    /// The first reading is due when the first lease ends.
     pub(crate) fn new() -> Self {
         Self {
             version: AtomicU64::new(0),
@@ -47,7 +47,7 @@ impl Schema {
             code: AtomicU8::new(0),
             knows_code: AtomicBool::new(false),
             started: Instant::now(),
-            next_reading: AtomicU64::new(PAUSE.as_millis() as u64),
+            next_reading: AtomicU64::new(0),
         }
     }
 
@@ -66,6 +66,7 @@ impl Schema {
 
     pub(crate) fn note_new_code(&self) {
         self.knows_code.store(false, Relaxed);
+        self.next_reading.store(0, Relaxed);
     }
 
     pub(crate) fn note_code(&self, code: Code) {
