@@ -150,7 +150,7 @@ async fn texts_that_differ_only_in_parameter_names_keep_their_types_apart() {
 }
 
 #[tokio::test]
-async fn placing_an_order_costs_its_statements_and_one_round_trip_for_its_id() {
+async fn placing_an_order_costs_its_statements_and_no_round_trip_for_its_id() {
     let mut db = Database::new().await;
     db.run("CREATE TABLE orders (id SERIAL, item INT, count INT); INSERT INTO orders VALUES ()")
         .await;
@@ -168,5 +168,5 @@ async fn placing_an_order_costs_its_statements_and_one_round_trip_for_its_id() {
         proxy.round_trips() - before
     };
     // A pause adds a check of the connection, so the best of a few counts.
-    assert_eq!([place().await, place().await, place().await, place().await].iter().min(), Some(&6));
+    assert_eq!([place().await, place().await, place().await, place().await].iter().min(), Some(&5));
 }
