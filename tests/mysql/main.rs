@@ -13,6 +13,7 @@ mod proxies;
 mod silence;
 mod statements;
 mod transactions;
+mod variables;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
