@@ -255,3 +255,16 @@ async fn one_connection_searches_while_the_others_serve_with_every_remedy() {
     eventually!(db.admin.execute(held_up, &[]).await.unwrap() == 1);
     assert_eq!(pool.pool().stats().created, 3);
 }
+
+#[tokio::test]
+async fn statement_of_a_function_that_its_own_lease_drops_is_gone_for_the_next_borrower() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
+    )
+    .await;
+    let pool = db.pool_of(1);
+    text(&pool, "1").await;
+    pool.batch_execute("SELECT f(); DROP FUNCTION f; CREATE VIEW v AS SELECT 1").await.unwrap();
+    assert_eq!(code(pool.batch_execute("EXECUTE a").await), "26000");
+}

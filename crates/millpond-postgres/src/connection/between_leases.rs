@@ -139,7 +139,8 @@ impl Link {
         if let Some(checksum) = rows.first().and_then(|row| row.get(0)?.parse().ok()) {
             self.shared.schema.note_reading(checksum, started.elapsed());
         }
-        // The cleaning that came before knew nothing of this code.
+        // The cleaning that came before had no remedies. Code that is gone by now may have run too.
+        let code = self.shared.schema.code().unwrap_or(Code::all());
         let mut wire = self.line.pump.wire();
         wire.owed.cleaning |= !wire.cleanup.code.contains(code);
         wire.cleanup.code |= code;
