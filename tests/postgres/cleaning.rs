@@ -63,10 +63,26 @@ async fn locks_are_freed_though_no_borrower_comes_or_the_next_one_runs_nothing()
 }
 
 #[tokio::test]
+async fn prepared_statement_and_seed_of_a_borrower_are_undone_on_the_same_connection() {
+    let db = Database::new().await;
+    let (pool, mut numbers) = (db.pool_of(1), Vec::new());
+    for sql in
+        ["SELECT setseed(0.5)", "SET seed = 0.5", "DO 'BEGIN SET seed TO 0.5; END'"].repeat(2)
+    {
+        let sql = format!("PREPARE p AS SELECT; {sql}");
+        pool.acquire().await.unwrap().batch_execute(&sql).await.unwrap();
+        let number = text(&pool, "random()").await;
+        assert!(!numbers.contains(&number), "{sql}");
+        numbers.push(number);
+    }
+    assert_eq!(pool.pool().stats().created, 1);
+}
+
+#[tokio::test]
 async fn what_cleaning_cannot_undo_closes_the_connection() {
     let db = Database::new().await;
     let pool = db.pool_of(1);
-    for sql in ["PREPARE p AS SELECT 1", "SELECT setseed(0.5)", "DISCARD ALL"] {
+    for sql in ["LOAD 'auto_explain'", "DO $$ BEGIN LOAD 'auto_explain'; END $$", "DISCARD ALL"] {
         let mut lease = pool.acquire().await.unwrap();
         let process = text(&mut lease, PROCESS).await;
         lease.batch_execute(sql).await.unwrap();

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Makes the code before the pool, through it, or from outside while it is in use.
-async fn each_way(make: &str, check: impl AsyncFn(&Database, &PostgresPool)) {
+pub async fn each_way(make: &str, check: impl AsyncFn(&Database, &PostgresPool)) {
     for way in 0..3 {
         let db = Database::new().await;
         let (pool, make) = (db.pool_of(1), make.replace("$role", &db.name));
@@ -22,8 +22,7 @@ async fn each_way(make: &str, check: impl AsyncFn(&Database, &PostgresPool)) {
             eventually!(text(&pool, "1").await == "1" && pool.pool().stats().resets > before);
         }
         check(&db, &pool).await;
-        // The text that made the code may have cost a connection.
-        assert!(pool.pool().stats().created <= if way == 1 { 2 } else { 1 });
+        assert_eq!(pool.pool().stats().created, 1);
     }
 }
 
@@ -114,10 +113,14 @@ async fn role_that_a_function_takes_does_not_get_into_a_closed_schema_by_the_cac
 #[tokio::test]
 async fn account_that_may_not_read_the_catalogue_is_served() {
     let db = Database::new().await;
-    db.run("REVOKE ALL ON pg_proc, pg_rewrite, pg_prepared_statements FROM PUBLIC").await;
+    db.run(
+        "REVOKE ALL ON pg_proc, pg_rewrite, pg_prepared_statements FROM PUBLIC;
+        CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
+    )
+    .await;
     let pool = pool_of(1, at(db.url.replace("postgres@", &format!("{}@", db.name))));
     for n in 0..3 {
-        pool.acquire().await.unwrap().execute(INSERT, &[&n]).await.unwrap();
+        pool.execute("INSERT INTO t SELECT $1 FROM f()", &[&n]).await.unwrap();
     }
     assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![0, 1, 2], 1));
 }
@@ -191,9 +194,10 @@ async fn watching_the_role_costs_no_cache_after_a_later_tenant_or_a_text() {
     let db = Database::new().await;
     db.run("CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'RESET ROLE'").await;
     let pool = db.pool_of(1);
+    text(&pool, "1").await;
     // A statement that is prepared anew has another name.
     let own_name =
-        "SELECT max(name) FROM pg_prepared_statements WHERE statement LIKE '%max(name)%'";
+        "SELECT max(name) FROM pg_prepared_statements WHERE statement LIKE '%max(name)%' -- f()";
     for has_tenant in [false, true] {
         let mut lease = pool.acquire().await.unwrap();
         if has_tenant {
@@ -267,4 +271,76 @@ async fn statement_of_a_function_that_its_own_lease_drops_is_gone_for_the_next_b
     text(&pool, "1").await;
     pool.batch_execute("SELECT f(); DROP FUNCTION f; CREATE VIEW v AS SELECT 1").await.unwrap();
     assert_eq!(code(pool.batch_execute("EXECUTE a").await), "26000");
+}
+
+#[tokio::test]
+async fn search_path_and_role_that_a_deferred_trigger_sets_count_for_the_next_statement() {
+    let make = "CREATE SCHEMA other AUTHORIZATION $role; CREATE TABLE other.t (n text);
+        CREATE SCHEMA closed; CREATE TABLE closed.t (); GRANT ALL ON closed.t TO $role;
+        CREATE TABLE late (name text, value text);
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+            PERFORM set_config(NEW.name, NEW.value, false); RETURN NEW; END';
+        CREATE CONSTRAINT TRIGGER f AFTER INSERT ON late INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION f()";
+    each_way(make, async |db, pool| {
+        for is_in_transaction in [false, true] {
+            let after = async |name: &str, value: &str| {
+                let mut lease = pool.acquire().await.unwrap();
+                lease.prepare_cached(INSERT).await.unwrap();
+                lease.query("TABLE closed.t", &[]).await.unwrap();
+                let set = "INSERT INTO late VALUES ($1, $2)";
+                if is_in_transaction {
+                    let tx = lease.transaction().await.unwrap();
+                    tx.execute(set, &[&name, &value]).await.unwrap();
+                    tx.commit().await.unwrap();
+                } else {
+                    lease.execute(set, &[&name, &value]).await.unwrap();
+                }
+                lease
+            };
+            let statement = after("search_path", "other").await.prepare_cached(INSERT).await;
+            assert_eq!(statement.unwrap().params(), [Type::TEXT]);
+            let lease = after("role", &db.name).await;
+            assert_eq!(code(lease.query("TABLE closed.t", &[]).await), "42501");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn result_of_a_function_that_only_claims_to_be_immutable_does_not_stay_in_a_plan() {
+    let make = "CREATE FUNCTION shop() RETURNS text STABLE LANGUAGE sql AS $$ SELECT current_setting('app.shop') $$;
+        CREATE FUNCTION wrapper() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN shop(); END';
+        CREATE FUNCTION total() RETURNS int8 IMMUTABLE RETURN (SELECT count(*) FROM public.t)";
+    each_way(make, async |_, pool| {
+        for n in 1..4 {
+            let own = pool.with_tenant(Tenant::new().set("app.shop", n));
+            assert_eq!(text(&own, "wrapper()").await, n.to_string());
+        }
+        for n in 1..4 {
+            pool.execute(INSERT, &[&n]).await.unwrap();
+            assert_eq!(text(pool, "total()").await, n.to_string());
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn temporary_table_hides_the_lasting_one_from_the_plans_of_functions() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION add(n int) RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO t VALUES (n); END';
+        CREATE FUNCTION hide() RETURNS void LANGUAGE sql AS 'CREATE TEMP TABLE t (n int)'",
+    )
+    .await;
+    let pool = db.pool_of(1);
+    for hide in ["CREATE TEMP TABLE t (n int)", "SELECT hide()"].repeat(2) {
+        for before in [None, Some("SELECT"), Some("BEGIN")] {
+            pool.batch_execute("SELECT add(1)").await.unwrap();
+            let lease = pool.acquire().await.unwrap();
+            for sql in before.into_iter().chain([hide, "SELECT add(2); COMMIT"]) {
+                lease.batch_execute(sql).await.unwrap();
+            }
+        }
+    }
+    assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1; 12], 1));
 }

@@ -4,14 +4,17 @@ mod bad_days;
 mod cancelling;
 mod cleaning;
 mod connecting;
+mod extensions;
 mod functions;
 mod handle;
 mod poolers;
+mod reaching;
 mod reports;
 mod round_trips;
 mod statements;
 mod streams;
 mod transactions;
+mod unseen_sql;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

@@ -51,6 +51,14 @@ async fn cleaning_set_up_a_tenant_and_begin_cost_no_round_trip() {
 }
 
 #[tokio::test]
+async fn long_transaction_on_a_pools_first_lease_comes_to_use_the_cache() {
+    let (db, proxy) = (Database::new().await, Proxy::to(SERVER.port()));
+    let tx = pool_of(1, at(proxy.url(&db.url))).begin().await.unwrap();
+    eventually!(fewest(&proxy, async || _ = tx.execute(INSERT, &[&1]).await.unwrap()).await == 1);
+    eventually!(proxy.open() == 1);
+}
+
+#[tokio::test]
 async fn new_statement_costs_two_round_trips_though_it_evicts_another() {
     let (db, proxy) = (Database::new().await, Proxy::to(SERVER.port()));
     let (pool, made) =

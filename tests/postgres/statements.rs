@@ -9,6 +9,7 @@ const PREPARED: &str =
 async fn cache_is_bounded_and_failed_or_cancelled_prepares_leave_nothing() {
     let db = Database::new().await;
     let pool = pool_of(1, at(&db.url).statement_cache_size(4));
+    text(&pool, "1").await;
     let mut lease = pool.acquire().await.unwrap();
     for n in 0..30 {
         assert_eq!(value::<i32>(&mut lease, &format!("SELECT {n}")).await, n);

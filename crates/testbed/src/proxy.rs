@@ -22,6 +22,7 @@ struct Wires {
     accepted: AtomicUsize,
     open: AtomicUsize,
     round_trips: AtomicUsize,
+    bytes_sent: AtomicUsize,
     faults: watch::Sender<Faults>,
 }
 
@@ -96,6 +97,11 @@ impl Proxy {
     pub fn round_trips(&self) -> usize {
         self.wires.round_trips.load(SeqCst)
     }
+
+    /// How much the clients have sent.
+    pub fn bytes_sent(&self) -> usize {
+        self.wires.bytes_sent.load(SeqCst)
+    }
 }
 
 async fn accept(listener: std::net::TcpListener, wires: Arc<Wires>) -> io::Result<()> {
@@ -117,13 +123,16 @@ async fn relay(mut client: TcpStream, number: usize, wires: &Wires) -> io::Resul
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     let answered = AtomicBool::new(true);
-    let asks = || _ = wires.round_trips.fetch_add(answered.swap(false, SeqCst).into(), SeqCst);
+    let asks = |length| {
+        wires.round_trips.fetch_add(answered.swap(false, SeqCst).into(), SeqCst);
+        wires.bytes_sent.fetch_add(length, SeqCst);
+    };
     let mut faults = wires.faults.subscribe();
     tokio::select! {
         biased;
         _ = faults.wait_for(|faults| number < faults.cut_below) => Ok(()),
         ended = forward(from_client, to_server, number, wires, asks) => ended,
-        ended = forward(from_server, to_client, number, wires, || answered.store(true, SeqCst)) => ended,
+        ended = forward(from_server, to_client, number, wires, |_| answered.store(true, SeqCst)) => ended,
     }
 }
 
@@ -132,11 +141,11 @@ async fn forward(
     mut to: WriteHalf<'_>,
     number: usize,
     wires: &Wires,
-    on_bytes: impl Fn(),
+    on_bytes: impl Fn(usize),
 ) -> io::Result<()> {
     let mut buffer = vec![0; 32 * 1024];
     while let length @ 1.. = from.read(&mut buffer).await? {
-        on_bytes();
+        on_bytes(length);
         let faults = *wires.faults.borrow();
         if !faults.delay.is_zero() {
             tokio::time::sleep(faults.delay).await;

@@ -3,10 +3,12 @@
 //! Cleaning does not rest on this: it follows every lease, whatever ran. The words decide what may
 //! be cached, stopped or run without a lease, and show the few things that no cleaning undoes.
 
+mod effects;
 mod lexer;
 
-pub(crate) use lexer::sentences;
-use lexer::{Sentence, is_among};
+pub(crate) use effects::{BUILT_IN, Effects, words};
+use lexer::Sentence;
+pub(crate) use lexer::{is_among, sentences};
 
 /// The settings by which the server reads a literal. It does that once, when it prepares.
 const READING_SETTINGS: &str = "timezone zone datestyle intervalstyle timezone_abbreviations \
@@ -45,8 +47,8 @@ bitflags::bitflags! {
         const CHANGES_READING = 1 << 6;
         /// It may change how the server prepares any statement.
         const CHANGES_PREPARING = 1 << 7;
-        /// It leaves something that cleaning does not undo.
-        const LASTS = 1 << 8;
+        /// It makes a temporary table or view.
+        const MAKES_TEMP = 1 << 8;
         const DEALLOCATES = 1 << 9;
         const ENDS_TRANSACTION = 1 << 10;
         /// Outside a transaction it may commit in parts, so that stopping it leaves it half done.
@@ -65,6 +67,7 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Class {
     pub(crate) traits: Traits,
+    pub(crate) effects: Effects,
     /// Why it would mislead without a lease, if it would.
     pub(crate) needs_lease: Option<&'static str>,
 }
@@ -97,6 +100,7 @@ pub(crate) fn classify(sql: &str) -> Class {
             sentence.is(0, "begin start") || (is_open && !ends) || (ends && is_chained(&sentence));
         holds_lock = (holds_lock || sentence.has(SESSION_LOCKS)) && !sentence.has(UNLOCKS);
         class.traits |= traits;
+        class.effects |= effects_of(&sentence, traits);
     }
     if is_open {
         class.needs_lease = Some("leaves a transaction open");
@@ -104,6 +108,18 @@ pub(crate) fn classify(sql: &str) -> Class {
         class.needs_lease = Some("takes a lock that ends with the lease");
     }
     class
+}
+
+/// Those that show in the statement itself, with any code that it holds in a literal.
+fn effects_of(sentence: &Sentence<'_>, traits: Traits) -> Effects {
+    let holds_code = sentence.is(0, "do") || traits.contains(Traits::DEFINES_CODE);
+    if holds_code && sentence.has("language") && !sentence.has("sql plpgsql") {
+        Effects::of_other_language(sentence.text)
+    } else if holds_code || sentence.is(0, "set prepare load") || sentence.has("set_config") {
+        Effects::of_sql(sentence.text)
+    } else {
+        Effects::empty()
+    }
 }
 
 fn traits_of(sentence: &Sentence<'_>) -> Traits {
@@ -116,8 +132,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
     // A block's code is in a literal, and so is the name that `set_config` is given.
     let reads_literals = is_block || sentence.has("set_config");
     let mentions = |choices: &str| {
-        let is_break = |c: char| !c.is_alphanumeric() && c != '_';
-        let mut quoted = sentence.literals.iter().flat_map(|literal| literal.split(is_break));
+        let mut quoted = sentence.literals.iter().flat_map(|literal| words(literal));
         sentence.has(choices) || (reads_literals && quoted.any(|word| is_among(word, choices)))
     };
     let sets = starts("set reset") || reads_literals;
@@ -151,12 +166,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
             Traits::CHANGES_PREPARING,
             sets_unknown || (sets && (mentions(PREPARING_SETTINGS) || mentions(SEARCH_PATH))),
         ),
-        (
-            Traits::LASTS,
-            (defines("prepare load") && !is_two_phase)
-                || mentions("setseed dblink_connect")
-                || (sets && mentions("seed")),
-        ),
+        (Traits::MAKES_TEMP, is_temporary),
         (
             Traits::DEALLOCATES,
             defines("deallocate") || (starts("discard") && sentence.is(1, "all")),
@@ -179,6 +189,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
                 || (is_temporary && !sentence.has("drop"))
                 || (starts("declare") && sentence.has("hold") && !sentence.has("without"))
                 || (sentence.has("set_config") && sentence.has("false"))
+                || sentence.has("setseed dblink_connect")
                 || sentence.has(SESSION_LOCKS),
         ),
     ]
@@ -264,6 +275,7 @@ mod tests {
         #[test]
         fn any_text_is_split_without_losing_its_place(sql in r#"([eé$'";()\\/*1 -]|begin atomic|end){0,24}"#) {
             classify(&sql);
+            Effects::of_sql(&sql);
             let lengths = sentences(&sql).map(|sentence| sentence.text.len());
             assert!(lengths.sum::<usize>() <= sql.len());
         }

@@ -1,23 +1,19 @@
 //! What the pool does with a connection between leases: judge, ping, finish, clean and close it.
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use millpond::{Condition, Timer};
+use futures::TryStreamExt;
+use millpond::Condition;
 use millpond_driver::{Ability, Advice};
-use tokio_postgres::SimpleQueryRow;
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
-use super::dial::{STANDING, rows_of};
-use super::line::Fate;
+use super::dial::STANDING;
 use super::link::Link;
 use crate::analysis::Traits;
 use crate::config::Target;
-use crate::session::{Code, Schema};
 use crate::wire::{Manner, Status};
 use crate::{Error, Result};
-
-/// Behind a pooler in transaction mode, nothing else would end a wait on a silent connection.
-const READING_LIMIT: Duration = Duration::from_secs(10);
 
 impl Link {
     /// A connection counts as clean while the cleaning is owed, as no statement can get past that.
@@ -54,14 +50,15 @@ impl Link {
         self.line.pump.notifications = None;
         let mut wire = self.line.pump.wire();
         let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
-        if lease.traits.contains(Traits::DEFINES_CODE) {
+        // A policy or a column's default can give code a new way to be reached.
+        let has_attached_code =
+            lease.traits.contains(Traits::MIGRATES) && !lease.effects.is_empty();
+        if lease.traits.contains(Traits::DEFINES_CODE) || has_attached_code {
             self.shared.schema.note_new_code();
         }
         self.reads_catalogue |= is_free && self.shared.schema.claim_reading();
-        // While one connection searches, the others serve on with every remedy. That one does without,
-        // since a remedy that the server refuses would keep it from ever finding out.
-        let unknown = if self.reads_catalogue { Code::empty() } else { Code::all() };
-        wire.cleanup.code = self.shared.schema.code().unwrap_or(unknown);
+        self.has_served |= lease.has_run;
+        wire.cleanup.effects |= lease.effects;
         wire.end_lease(lease.has_run);
         !wire.is_resting()
     }
@@ -80,17 +77,7 @@ impl Link {
         }
         self.line.end_lost_session(fate);
         if reads_catalogue && self.may_stay() {
-            let reading = Box::pin(async {
-                if self.ping().await.is_ok() {
-                    self.read_catalogue().await;
-                }
-            });
-            if Timer::new().timeout(READING_LIMIT, reading).await.is_none() {
-                // As if it had been refused, or every lease would pay for every remedy.
-                self.shared.schema.note_code(Code::SETS_SCOPE);
-                self.line.pump.wire().lose("reading the catalogue took too long");
-                self.line.end_lost_session(Fate::Stopped);
-            }
+            Box::pin(self.read_catalogue()).await;
         }
     }
 
@@ -124,28 +111,6 @@ impl Link {
         Ok(Condition::Clean)
     }
 
-    /// An account may have been denied it. A loss shows in the next `condition`.
-    async fn read_catalogue(&mut self) {
-        self.reads_catalogue = false;
-        let started = Instant::now();
-        let code = match self.ask(Code::QUERY).await {
-            Ok(rows) => rows.first().map(Code::read).unwrap_or_default(),
-            // The one remedy that needs no rights.
-            Err(Error::Client(_)) => Code::SETS_SCOPE,
-            Err(_) => return,
-        };
-        self.shared.schema.note_code(code);
-        let rows = self.ask(Schema::CHECKSUM).await.unwrap_or_default();
-        if let Some(checksum) = rows.first().and_then(|row| row.get(0)?.parse().ok()) {
-            self.shared.schema.note_reading(checksum, started.elapsed());
-        }
-        // The cleaning that came before had no remedies. Code that is gone by now may have run too.
-        let code = self.shared.schema.code().unwrap_or(Code::all());
-        let mut wire = self.line.pump.wire();
-        wire.owed.cleaning |= !wire.cleanup.code.contains(code);
-        wire.cleanup.code |= code;
-    }
-
     /// For a connection that never returns to its pool: proves it alive, and says whether its host
     /// is still the right one.
     pub(crate) async fn check_host(&mut self) -> Result<Advice> {
@@ -155,7 +120,8 @@ impl Link {
     }
 
     async fn report_on_host(&mut self) -> Result<()> {
-        let standing = self.ask(STANDING).await?;
+        let mut standing = Vec::new();
+        self.ask(STANDING, |row| standing.push(row)).await?;
         if self.shared.config.target != Target::PreferStandby {
             let ability = self.line.contact.server.ability(&standing);
             self.placement.report(ability.unwrap_or(Ability::Nothing));
@@ -163,13 +129,25 @@ impl Link {
         Ok(())
     }
 
-    /// The rows of a query of the driver's own.
-    async fn ask(&mut self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+    /// Runs a query of the driver's own, and hands on its rows as they come.
+    pub(super) async fn ask(
+        &mut self,
+        sql: &str,
+        mut take: impl FnMut(SimpleQueryRow),
+    ) -> Result<()> {
         self.settle().await;
         self.line.pump.wire().expect(Manner::Plain);
-        let outcome =
-            self.line.wait(Duration::MAX, pin!(self.client.simple_query(sql)), |_| true).await;
-        Ok(rows_of(self.judge(outcome)?).collect())
+        let asking = async {
+            let mut messages = pin!(self.client.simple_query_raw(sql).await?);
+            while let Some(message) = messages.try_next().await? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    take(row);
+                }
+            }
+            Ok(())
+        };
+        let outcome = self.line.wait(Duration::MAX, pin!(asking), |_| true).await;
+        self.judge(outcome)
     }
 
     /// Says goodbye, and waits until the session has ended.

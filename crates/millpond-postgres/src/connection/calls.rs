@@ -110,6 +110,7 @@ impl Link {
 
     async fn attempt(&mut self, call: Call<'_>) -> Result<Reply> {
         self.get_ready().await?;
+        self.follow_catalogue();
         let (typed, tenant) = (call.params.types(), self.lease.tenant.clone());
         let types = if typed.is_empty() { call.types } else { &typed };
         let scope = tenant.as_deref().map(Tenant::scope).unwrap_or_default();
@@ -118,10 +119,13 @@ impl Link {
         let found = (is_prepared && call.want != Want::Prepared)
             .then(|| self.statements.get(key))
             .flatten();
-        let class = found.as_ref().map_or_else(|| classify(call.sql), |&(_, class)| class);
+        let class = found.as_ref().map_or_else(|| self.classify(call.sql), |&(_, class)| class);
         self.admit(call, class)?;
 
         let may_cache = self.may_cache(class.traits) && is_prepared;
+        if !matches!(call.want, Want::Prepared | Want::Cached) && self.expect_effects(class) {
+            Box::pin(self.settle()).await;
+        }
         let mut tries = 1;
         let mut cached = found.map(|(statement, _)| statement).filter(|_| may_cache);
         loop {
@@ -154,16 +158,19 @@ impl Link {
         }
     }
 
+    fn classify(&self, sql: &str) -> Class {
+        let mut class = classify(sql);
+        if class.traits.contains(Traits::RUNS_CODE) || !class.effects.is_empty() {
+            class.effects = self.code.reach(sql, class.effects);
+        }
+        class
+    }
+
     /// Fails unless a statement would now run where the borrower believes that it does.
     pub(super) async fn get_ready(&mut self) -> Result<()> {
         self.lease.is_used = true;
         self.settle().await;
-        let version = self.shared.schema.version();
-        if std::mem::replace(&mut self.schema_version, version) != version {
-            self.forget_statements();
-        }
-        let mut wire = self.line.pump.wire();
-        wire.cleanup.code = self.shared.schema.code().unwrap_or(wire.cleanup.code);
+        let wire = self.line.pump.wire();
         if let Some(loss) = wire.loss() {
             Err(Error::not_connected(format!("the connection is lost: {loss}")))
         } else if self.lease.guard.is_open()
@@ -177,7 +184,7 @@ impl Link {
     }
 
     /// Refuses a statement that would mislead.
-    fn admit(&self, call: Call<'_>, Class { traits, needs_lease }: Class) -> Result<()> {
+    fn admit(&self, call: Call<'_>, Class { traits, needs_lease, .. }: Class) -> Result<()> {
         let (is_guarded, is_shared) =
             (self.lease.guard.is_open(), self.shared.config.has_transaction_pooler);
         let may_outlast_tenant = traits.intersects(Traits::ENDS_TRANSACTION | Traits::HAS_PARTS);
@@ -250,7 +257,7 @@ impl Link {
     fn announce(&mut self, manner: Manner, traits: Traits) {
         let mut wire = self.line.pump.wire();
         wire.expect(manner);
-        wire.is_spent |= traits.intersects(Traits::LASTS | Traits::DEALLOCATES) && !wire.is_shared;
+        wire.is_spent |= traits.contains(Traits::DEALLOCATES) && !wire.is_shared;
         wire.repeats_statements |= self.lease.traits.contains(Traits::DEALLOCATES);
         let is_in_transaction = wire.status != Status::Idle
             || wire.owed.begin.is_some()

@@ -10,8 +10,8 @@ use tokio_postgres::Client;
 use super::dial::Shared;
 use super::line::{Fate, Line};
 use super::transaction::Guard;
-use crate::analysis::{Traits, traits_of_setting};
-use crate::session::Statements;
+use crate::analysis::{Effects, Traits, traits_of_setting};
+use crate::session::{Code, Statements};
 use crate::wire::Status;
 use crate::{Error, Result, Tenant};
 
@@ -23,6 +23,10 @@ pub(crate) struct Link {
     pub(super) statements: Statements,
     /// The schema's version when the cache was last emptied.
     pub(super) schema_version: u64,
+    /// The database's code at that version.
+    pub(super) code: Arc<Code>,
+    /// Whether an earlier lease has run anything.
+    pub(super) has_served: bool,
     /// Whether it is this connection's turn to read the catalogue.
     pub(super) reads_catalogue: bool,
     /// The settings by which the cached statements' literals were read.
@@ -46,6 +50,12 @@ pub(super) struct LeaseState {
     pub(super) has_run: bool,
     /// Those of all its statements, and of its tenant's settings.
     pub(super) traits: Traits,
+    /// Those of all the code that its statements may have run.
+    pub(super) effects: Effects,
+    /// Whether the server's plans from earlier leases are gone.
+    pub(super) has_new_plans: bool,
+    /// Its calls while the catalogue was unread.
+    pub(super) early_calls: usize,
     /// Whether a function may have changed the search path or the role without being asked after.
     pub(super) may_have_strayed: bool,
     pub(super) tenant: Option<Arc<Tenant>>,
@@ -70,6 +80,8 @@ impl Link {
         Ok(Self {
             statements: Statements::new(shared.config.statements),
             schema_version: shared.schema.version(),
+            code: shared.schema.code(),
+            has_served: false,
             reads_catalogue: false,
             last_request: None,
             doubts_host: false,
@@ -171,7 +183,11 @@ impl Link {
             ));
         }
         if self.lease.tenant.is_some() && self.lease.has_run {
-            (wire.owed.cleaning, self.lease.has_run) = (true, false);
+            (wire.owed.cleaning, self.lease.has_run, self.has_served) = (true, false, true);
+            wire.cleanup.effects |= self.lease.effects;
+            if wire.is_spent {
+                wire.lose("the last tenant may have left something that no cleaning undoes");
+            }
         }
         (wire.tenant, wire.owed.tenant) = (Some(tenant.clone()), true);
         // It was shown before this tenant, and would count as straying from it.

@@ -3,6 +3,7 @@
 mod between_leases;
 mod caching;
 mod calls;
+mod catalogue;
 mod copy_in;
 mod dial;
 mod inspector;

@@ -7,7 +7,7 @@ mod statements;
 mod tenant;
 
 pub(crate) use cleanup::Cleanup;
-pub(crate) use code::Code;
-pub(crate) use schema::Schema;
+pub(crate) use code::{Code, Search};
+pub(crate) use schema::{Checksums, Schema};
 pub(crate) use statements::{Key, Statements};
 pub use tenant::Tenant;

@@ -71,6 +71,8 @@ impl Wire {
         if flight.cleaning + flight.opening + flight.shielding > 0 {
             if matches!(tag, b'C' | b'I') {
                 self.take_acknowledgement();
+            } else if tag == b'D' {
+                self.cleanup.note_row(body);
             }
             return false;
         }

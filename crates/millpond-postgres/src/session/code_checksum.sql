@@ -1,0 +1,11 @@
+SELECT pg_catalog.sum(pg_catalog.hashtext(version::text)) FROM (
+    SELECT xmin FROM pg_catalog.pg_proc WHERE oid >= 16384
+    UNION ALL SELECT xmin FROM pg_catalog.pg_depend
+        WHERE refclassid = 'pg_catalog.pg_proc'::regclass AND refobjid >= 16384
+    UNION ALL SELECT xmin FROM pg_catalog.pg_rewrite
+    UNION ALL SELECT xmin FROM pg_catalog.pg_policy
+    UNION ALL SELECT xmin FROM pg_catalog.pg_attrdef
+    UNION ALL SELECT xmin FROM pg_catalog.pg_constraint WHERE conbin IS NOT NULL
+    UNION ALL SELECT xmin FROM pg_catalog.pg_trigger WHERE NOT tgisinternal
+    UNION ALL SELECT xmin FROM pg_catalog.pg_language
+) objects (version)
