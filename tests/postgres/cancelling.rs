@@ -24,6 +24,34 @@ async fn cancelled_statement_is_stopped_and_its_connection_kept() {
 }
 
 #[tokio::test]
+async fn token_stops_only_the_call_that_its_own_lease_is_waiting_for() {
+    let db = Database::new().await;
+    let (pool, slow) = (db.pool_of(1), "SELECT pg_sleep(0.5)");
+    let mut lease = pool.acquire().await.unwrap();
+    let (process, token) = (text(&mut lease, PROCESS).await, lease.cancel_token());
+    let cancel = async || {
+        eventually!(db.sleepers().await > 0);
+        token.cancel_query();
+    };
+    assert_eq!(code(tokio::join!(lease.execute(SLEEP, &[]), cancel()).0), "57014");
+    let rows = async { lease.query_raw(SLEEP, [0; 0]).await?.try_collect::<Vec<_>>().await };
+    assert_eq!(code(tokio::join!(rows, cancel()).0), "57014");
+    token.cancel_query();
+    lease.batch_execute(slow).await.unwrap();
+    drop(lease);
+
+    let mut next = pool.acquire().await.unwrap();
+    let call = next.batch_execute(slow);
+    tokio::join!(call, async {
+        sleep(ms(100)).await;
+        token.cancel_query()
+    })
+    .0
+    .unwrap();
+    assert_eq!(text(&mut next, PROCESS).await, process);
+}
+
+#[tokio::test]
 async fn short_cancelled_reads_cost_no_connection() {
     let db = Database::new().await;
     let (pool, proxy) = db.proxied(4).await;

@@ -128,3 +128,31 @@ async fn dropped_stream_of_a_text_keeps_its_later_statements_and_the_transaction
     drop(lease.simple_query_raw(&format!("{slow}; TRUNCATE t")).await.unwrap());
     assert_eq!(text(&mut lease, "SELECT count(*) FROM t").await, "0");
 }
+
+#[tokio::test]
+async fn portal_gives_its_rows_in_parts_between_other_statements() {
+    let db = Database::new().await;
+    let bouncer = PgBouncer::start(&SERVER, "transaction", 1);
+    let numbers = |rows: Vec<Row>| rows.iter().map(|row| row.get(0)).collect::<Vec<i32>>();
+    for url in [db.url.clone(), bouncer.url(&db.url) + "?pgbouncer=true"] {
+        let pool = pool_of(1, at(url));
+        let mut tx = pool.begin().await.unwrap();
+        let count = tx.bind("SELECT generate_series(1, $1)", &[&7]).await.unwrap();
+        let write = tx.bind_raw("INSERT INTO t VALUES ($1) RETURNING n", [9]).await.unwrap();
+        assert_eq!(numbers(tx.query_portal(&count, 2).await.unwrap()), [1, 2]);
+        assert_eq!(text(&mut tx, "SELECT count(*) FROM t").await, "0");
+        assert_eq!(numbers(tx.query_portal(&write, 5).await.unwrap()), [9]);
+        let rows = tx.query_portal_raw(&count, 2).await.unwrap();
+        assert_eq!(numbers(rows.try_collect().await.unwrap()), [3, 4]);
+        assert_eq!(numbers(tx.query_portal(&count, 0).await.unwrap()), [5, 6, 7]);
+        assert_eq!(numbers(tx.query_portal(&count, 1).await.unwrap()), []);
+        drop(write);
+        assert_eq!(text(&mut tx, "SELECT count(*) FROM pg_cursors WHERE name <> ''").await, "1");
+        tx.rollback().await.unwrap();
+
+        let lease = pool.acquire().await.unwrap();
+        assert_eq!(code(lease.query_portal(&count, 1).await), "34000");
+        assert!(matches!(lease.bind("SELECT", &[]).await, Err(Error::BadInput(_))));
+        assert_eq!(pool.pool().stats().created, 1);
+    }
+}

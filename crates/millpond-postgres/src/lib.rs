@@ -11,8 +11,8 @@ mod session;
 mod wire;
 
 pub use connection::{
-    BinaryCopyIn, Connection, CopyInSink, RowStream, Statement, ToStatement, Transaction,
-    TransactionBuilder, TransactionOptions,
+    BinaryCopyIn, CancelToken, Connection, CopyInSink, Portal, RowStream, Statement, ToStatement,
+    Transaction, TransactionBuilder, TransactionOptions,
 };
 pub use error::Error;
 pub use handle::{Event, Executor, OwnedTransaction, PostgresPool, Subscription};

@@ -47,7 +47,7 @@ impl Link {
         let lease = std::mem::take(&mut self.lease);
         self.note_changes(lease.traits);
         self.shared.search();
-        self.line.pump.notifications = None;
+        (self.line.pump.notifications, self.line.is_cancelled) = (None, None);
         let mut wire = self.line.pump.wire();
         let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
         // A policy or a column's default can give code a new way to be reached.

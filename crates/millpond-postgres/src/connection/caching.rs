@@ -1,6 +1,6 @@
 //! When a cached statement means what it would if it were prepared now.
 
-use super::calls::Call;
+use super::Call;
 use super::link::Link;
 use crate::Tenant;
 use crate::analysis::{Class, Effects, Traits};
@@ -83,7 +83,7 @@ impl Link {
     }
 
     /// Has those two shown after a statement whose functions could change them, if it can be done.
-    pub(super) fn watch_scope(&mut self, call: Call<'_>, is_prepared: bool, traits: Traits) {
+    pub(super) fn watch_scope(&mut self, call: Call<'_>, runs_whole: bool, traits: Traits) {
         self.check_scope();
         let mut wire = self.line.pump.wire();
         wire.scope.clear();
@@ -91,7 +91,7 @@ impl Link {
             && !self.lease.traits.contains(Traits::CHANGES_PREPARING);
         if is_possible && traits.contains(Traits::RUNS_CODE) && !call.is_alone && !wire.is_shared {
             // The others may have to end their request: a copy, a text, or a `VACUUM`.
-            wire.asks_scope = is_prepared && !traits.intersects(Traits::UTILITY | Traits::COPIES);
+            wire.asks_scope = runs_whole && !traits.intersects(Traits::UTILITY | Traits::COPIES);
             self.lease.may_have_strayed |= !wire.asks_scope;
         }
     }

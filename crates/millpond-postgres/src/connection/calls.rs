@@ -1,17 +1,14 @@
 //! One call of the borrower, from its text to its reply.
 
-use std::pin::{Pin, pin};
+use std::pin::pin;
 
-use bytes::Bytes;
-use futures::{StreamExt, stream};
 use millpond_driver::{Stall, call_span};
+use tokio_postgres as client;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{self as client, Client, Row, SimpleQueryMessage};
 use tracing::{Instrument, Span};
 
 use super::link::{Link, Request};
-use super::streams::Source;
+use super::request::{Call, Reply, Want, request};
 use crate::analysis::{Class, Traits, classify, operation};
 use crate::session::Key;
 use crate::wire::{Manner, Stage, Status, UNDO_SHIELD};
@@ -28,61 +25,6 @@ const READ_ONLY_ERRORS: [SqlState; 3] = [
 ];
 /// How often a statement is sent while each time it proves out of date.
 const TRIES: usize = 8;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Call<'a> {
-    pub(crate) sql: &'a str,
-    pub(crate) types: &'a [Type],
-    pub(crate) params: Params<'a>,
-    pub(crate) want: Want,
-    /// Whether the lease ends with it.
-    pub(crate) is_alone: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Params<'a> {
-    Plain(&'a [&'a (dyn ToSql + Sync)]),
-    Typed(&'a [(&'a (dyn ToSql + Sync), Type)]),
-}
-
-/// Which of the client's methods to use.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Want {
-    Rows,
-    One,
-    Optional,
-    Count,
-    RowStream,
-    CopyIn,
-    CopyOut,
-    Prepared,
-    Cached,
-    Simple,
-    SimpleStream,
-    Batch,
-}
-
-pub(crate) enum Reply {
-    Rows(Vec<Row>),
-    Row(Option<Row>),
-    Count(u64),
-    RowStream(Pin<Box<client::RowStream>>),
-    CopyIn(Box<client::CopyInSink<Bytes>>),
-    CopyOut(Box<client::CopyOutStream>),
-    Statement(client::Statement),
-    Simple(Vec<SimpleQueryMessage>),
-    SimpleStream(Source<SimpleQueryMessage>),
-    Nothing,
-}
-
-impl Reply {
-    fn is_whole(&self) -> bool {
-        !matches!(
-            self,
-            Self::RowStream(_) | Self::SimpleStream(_) | Self::CopyIn(_) | Self::CopyOut(_)
-        )
-    }
-}
 
 impl Link {
     pub(super) fn span(&self, sql: &str) -> Span {
@@ -122,7 +64,9 @@ impl Link {
         let class = found.as_ref().map_or_else(|| self.classify(call.sql), |&(_, class)| class);
         self.admit(call, class)?;
 
-        let may_cache = self.may_cache(class.traits) && is_prepared;
+        // A portal's bind cannot be shielded.
+        let may_cache =
+            self.may_cache(class.traits) && is_prepared && !matches!(call.want, Want::Bound(_));
         if !matches!(call.want, Want::Prepared | Want::Cached) && self.expect_effects(class) {
             Box::pin(self.settle()).await;
         }
@@ -145,7 +89,13 @@ impl Link {
                 (statement, _) => statement,
             };
             let is_shielded = is_cached && self.line.pump.wire().status == Status::InTransaction;
-            let outcome = self.send(call, statement.as_ref(), class.traits, is_shielded).await;
+            let manner = match call.want {
+                Want::CopyIn => Manner::CopyIn,
+                Want::Bound(portal) => Manner::Bind(portal),
+                _ if is_shielded => Manner::Shielded,
+                _ => Manner::Plain,
+            };
+            let outcome = self.send(call, statement.as_ref(), class.traits, manner).await;
             match outcome {
                 Err(error) if self.may_be_out_of_date(&error, is_cached) && tries < TRIES => {
                     tries += 1;
@@ -158,7 +108,7 @@ impl Link {
         }
     }
 
-    fn classify(&self, sql: &str) -> Class {
+    pub(super) fn classify(&self, sql: &str) -> Class {
         let mut class = classify(sql);
         if class.traits.contains(Traits::RUNS_CODE) || !class.effects.is_empty() {
             class.effects = self.code.reach(sql, class.effects);
@@ -169,6 +119,7 @@ impl Link {
     /// Fails unless a statement would now run where the borrower believes that it does.
     pub(super) async fn get_ready(&mut self) -> Result<()> {
         self.lease.is_used = true;
+        self.line.is_cancelled.iter().for_each(|it| _ = it.send_replace(false));
         self.settle().await;
         let wire = self.line.pump.wire();
         if let Some(loss) = wire.loss() {
@@ -190,6 +141,12 @@ impl Link {
         let may_outlast_tenant = traits.intersects(Traits::ENDS_TRANSACTION | Traits::HAS_PARTS);
         Err(match needs_lease {
             _ if matches!(call.want, Want::Prepared | Want::Cached) => return Ok(()),
+            _ if matches!(call.want, Want::Bound(_))
+                && !is_guarded
+                && self.line.pump.wire().status == Status::Idle =>
+            {
+                Error::BadInput("a portal ends with its transaction, so `bind` needs one".into())
+            }
             _ if is_shared && traits.contains(Traits::SETS_SESSION) => Error::NeedsSession(
                 "the statement sets session state, which a pooler in transaction mode would hand to \
                  other clients; use its form for one transaction, such as `SET LOCAL`",
@@ -230,11 +187,11 @@ impl Link {
         call: Call<'_>,
         statement: Option<&client::Statement>,
         traits: Traits,
-        is_shielded: bool,
+        manner: Manner,
     ) -> Result<Reply> {
-        let manner = if is_shielded { Manner::Shielded } else { Manner::Plain };
-        self.announce(if call.want == Want::CopyIn { Manner::CopyIn } else { manner }, traits);
-        self.watch_scope(call, statement.is_some(), traits);
+        self.announce(manner, traits);
+        let runs_whole = statement.is_some() && matches!(manner, Manner::Plain | Manner::Shielded);
+        self.watch_scope(call, runs_whole, traits);
         self.lease.traits |= traits;
         self.note_changes(traits);
         let limit = self.shared.config.statement_timeout;
@@ -335,51 +292,4 @@ impl Link {
         self.last_request = None;
         self.settle().await;
     }
-}
-
-impl Params<'_> {
-    fn types(&self) -> Vec<Type> {
-        match self {
-            Self::Plain(_) => Vec::new(),
-            Self::Typed(pairs) => pairs.iter().map(|(_, kind)| kind.clone()).collect(),
-        }
-    }
-}
-
-async fn request(
-    client: &Client,
-    call: Call<'_>,
-    statement: Option<&client::Statement>,
-) -> Result<Reply, client::Error> {
-    let Some(statement) = statement else {
-        return match call.want {
-            Want::Simple => client.simple_query(call.sql).await.map(Reply::Simple),
-            Want::SimpleStream => {
-                // The client returns before it has sent anything.
-                let mut rest = client.simple_query_raw(call.sql).await?.boxed().fuse();
-                let first = rest.next().await.transpose()?;
-                Ok(Reply::SimpleStream(stream::iter(first.map(Ok)).chain(rest).boxed()))
-            }
-            _ => client.batch_execute(call.sql).await.map(|()| Reply::Nothing),
-        };
-    };
-    let untyped: Vec<_>;
-    let params = match call.params {
-        Params::Plain(params) => params,
-        Params::Typed(pairs) => {
-            untyped = pairs.iter().map(|&(value, _)| value).collect();
-            &untyped
-        }
-    };
-    Ok(match call.want {
-        Want::One => Reply::Row(Some(client.query_one(statement, params).await?)),
-        Want::Optional => Reply::Row(client.query_opt(statement, params).await?),
-        Want::Count => Reply::Count(client.execute(statement, params).await?),
-        Want::RowStream => {
-            Reply::RowStream(Box::pin(client.query_raw(statement, params.iter().copied()).await?))
-        }
-        Want::CopyIn => Reply::CopyIn(client.copy_in(statement).await?.into()),
-        Want::CopyOut => Reply::CopyOut(client.copy_out(statement).await?.into()),
-        _ => Reply::Rows(client.query(statement, params).await?),
-    })
 }

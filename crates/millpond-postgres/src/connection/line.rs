@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::{Either, select};
 use millpond::Timer;
 use millpond_driver::{Monitor, Sighting, Stall, stop_after_grace, supervise};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio_postgres::error::SqlState;
 
 use super::dial::{Route, Server};
@@ -38,6 +39,8 @@ pub(crate) struct Line {
     pub(super) contact: Contact,
     /// Whether a cancel request may be on its way.
     pub(super) is_stopping: bool,
+    /// Whether a token has asked to stop the call in progress, if the lease has given one out.
+    pub(super) is_cancelled: Option<watch::Sender<bool>>,
 }
 
 /// How to get at the session from outside.
@@ -75,7 +78,7 @@ impl Line {
         let (uploads, cancelling) = (pump.uploads(), Arc::default());
         let contact =
             Contact { server, route, identity, key, monitor, is_pooled, uploads, cancelling };
-        Self { pump, timer: Timer::new(), contact, is_stopping: false }
+        Self { pump, timer: Timer::new(), contact, is_stopping: false, is_cancelled: None }
     }
 
     /// Runs one of the client's calls. If `is_last` holds of its output, the rest of the reply is
@@ -87,7 +90,7 @@ impl Line {
         call: Pin<&mut impl Future<Output = T>>,
         is_last: fn(&T) -> bool,
     ) -> Result<T, Stall> {
-        let Self { pump, timer, contact, .. } = self;
+        let Self { pump, timer, contact, is_stopping, is_cancelled } = self;
         let call = async {
             let output = pump.drive(call).await;
             if is_last(&output) {
@@ -95,7 +98,14 @@ impl Line {
             }
             output
         };
-        let outcome = supervise(timer, limit, pin!(call), || contact.look()).await;
+        let outcome = {
+            let call = pin!(call);
+            let call = pin!(match is_cancelled {
+                None => Either::Left(call),
+                Some(asked) => Either::Right(Box::pin(contact.stop_if(asked, is_stopping, call))),
+            });
+            supervise(timer, limit, call, || contact.look()).await
+        };
         if let Err(Stall::Silent) = outcome {
             self.pump.wire().lose(Stall::Silent);
         }
@@ -104,7 +114,7 @@ impl Line {
 
     /// Waits for the end of whatever is in flight. Afterwards no cancel request can hit a statement.
     pub(super) async fn drain(&mut self, fate: Fate) {
-        let Self { pump, timer, contact, is_stopping } = self;
+        let Self { pump, timer, contact, is_stopping, .. } = self;
         let is_blind = fate != Fate::RunsOn && contact.identity.is_none();
         let limit = if is_blind { BLIND_LIMIT } else { Duration::MAX };
         let draining = supervise(timer, limit, pump.drain(), || contact.look());
@@ -153,6 +163,21 @@ impl Contact {
             Sighting::Idle if is_receiving => Sighting::Unclear,
             other => other,
         })
+    }
+
+    /// Sees a call to its end, and stops its statement once that is `asked` for.
+    async fn stop_if<T>(
+        &self,
+        asked: &watch::Sender<bool>,
+        is_stopping: &mut bool,
+        mut call: Pin<&mut impl Future<Output = T>>,
+    ) -> T {
+        let asking = async { _ = asked.subscribe().wait_for(|&is_asked| is_asked).await };
+        if let Either::Left((output, _)) = select(call.as_mut(), pin!(asking)).await {
+            return output;
+        }
+        *is_stopping = true;
+        stop_after_grace(call, || self.stop(Fate::Stopped)).await.0
     }
 
     async fn stop(&self, fate: Fate) {

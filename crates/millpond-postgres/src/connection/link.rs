@@ -113,6 +113,7 @@ impl Link {
                 other => Error::not_connected(other),
             })?;
         fresh.lease = std::mem::take(&mut self.lease);
+        fresh.line.is_cancelled = self.line.is_cancelled.take();
         *self = fresh;
         let mut wire = self.line.pump.wire();
         (wire.tenant, wire.owed.tenant) = (self.lease.tenant.clone(), true);

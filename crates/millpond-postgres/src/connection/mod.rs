@@ -3,13 +3,16 @@
 mod between_leases;
 mod caching;
 mod calls;
+mod cancel_token;
 mod catalogue;
 mod copy_in;
 mod dial;
 mod inspector;
 mod line;
 mod link;
+mod portal;
 mod queries;
+mod request;
 mod streams;
 mod transaction;
 
@@ -18,12 +21,14 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-pub(crate) use calls::{Call, Params, Reply, Want};
+pub use cancel_token::CancelToken;
 pub use copy_in::{BinaryCopyIn, CopyInSink};
 pub(crate) use dial::Shared;
 pub(crate) use link::Link;
+pub use portal::Portal;
 pub(crate) use queries::{Owned, query_methods};
 pub use queries::{Statement, ToStatement};
+pub(crate) use request::{Call, Params, Reply, Want};
 pub use streams::RowStream;
 pub(crate) use streams::{Held, stream_methods};
 pub use transaction::{Transaction, TransactionBuilder, TransactionOptions};

@@ -24,7 +24,7 @@ use crate::{Error, Result};
 pub struct Statement {
     sql: Arc<str>,
     types: Arc<[Type]>,
-    described: tokio_postgres::Statement,
+    pub(super) described: tokio_postgres::Statement,
 }
 
 impl Statement {

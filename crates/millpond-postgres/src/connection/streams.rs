@@ -142,11 +142,15 @@ impl<'a> Held<'a> {
         params: Owned<impl BorrowToSql + Sync>,
     ) -> Result<RowStream<'a>> {
         let params = params.list();
-        match self
+        let reply = self
             .open(Call { types, ..Call::new(sql, Params::Plain(&params), Want::RowStream) })
-            .await?
-        {
-            Reply::RowStream(rows) => Ok(RowStream::new(self, rows)),
+            .await?;
+        Ok(self.stream(reply))
+    }
+
+    pub(super) fn stream(self, reply: Reply) -> RowStream<'a> {
+        match reply {
+            Reply::RowStream(rows) => RowStream::new(self, rows),
             _ => unreachable!("rows were wanted"),
         }
     }

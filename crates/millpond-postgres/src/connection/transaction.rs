@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::{Call, Connection, Link, Params, Want};
 use crate::analysis::{Traits, quote};
-use crate::wire::Status;
+use crate::wire::{Manner, Status};
 use crate::{Error, Outcome, Result};
 
 /// The state of a lease's [`Transaction`]s.
@@ -294,8 +294,10 @@ impl Link {
         if self.line.pump.wire().owed.begin.take().is_none() {
             let call = Call::new(&sql, Params::Plain(&[]), Want::Batch);
             let span = self.span(&sql);
-            let outcome =
-                self.send(call, None, Traits::ENDS_TRANSACTION, false).instrument(span).await;
+            let outcome = self
+                .send(call, None, Traits::ENDS_TRANSACTION, Manner::Plain)
+                .instrument(span)
+                .await;
             outcome.inspect_err(|error| self.note_error(error))?;
         } else if self.lease.guard.error.is_some() {
             // Its `BEGIN` or its tenant was refused, and with that every statement.

@@ -9,6 +9,7 @@
 //! any point.
 
 mod messages;
+mod portals;
 mod pump;
 mod replies;
 mod requests;
@@ -27,6 +28,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio_postgres::error::SqlState;
 
 pub(crate) use messages::{Script, parse};
+pub(crate) use portals::PortalName;
 pub(crate) use pump::Pump;
 pub(crate) use requests::UNDO_SHIELD;
 pub(crate) use uploads::Uploads;
@@ -60,7 +62,7 @@ pub(crate) struct Wire {
     /// Whether the connection should close when its lease ends.
     pub(crate) is_spent: bool,
     statements: FxHashMap<Vec<u8>, Parsed>,
-    /// The messages that close dropped statements, which wait for the next request.
+    /// The messages that close dropped statements and portals, which wait for the next request.
     closes: BytesMut,
     /// A statement that the client is preparing. If its caller leaves, nobody else would close it.
     unclaimed: Option<Vec<u8>>,
@@ -108,6 +110,10 @@ pub(crate) enum Manner {
     /// runs after the savepoint's release, so no subtransaction gets an id.
     Shielded,
     CopyIn,
+    /// Only binds it, to the portal with this id.
+    Bind(u32),
+    /// Fetches up to so many rows from that portal instead.
+    Fetch(u32, i32),
 }
 
 /// How far a request has come. Before `Running`, an error means that its statement has not run.
@@ -139,6 +145,8 @@ struct Flight {
     /// Whether its lease has ended. A cleaning in it came before that lease's statement, and so
     /// does not pay for the one that is owed now.
     is_left_over: bool,
+    /// Whether the client's statement runs with no bind before it.
+    is_bound: bool,
     /// The client's statement, where its columns are to be noted or compared.
     statement: Option<Vec<u8>>,
     /// The end of a copy. The client takes that for success, but the commit is still to come.

@@ -17,7 +17,7 @@ impl Flight {
         match self {
             Self { cleaning: 1.., .. } => Stage::Cleaning,
             Self { opening: 1.., .. } => Stage::Opening,
-            Self { kind: Kind::Simple, .. } => Stage::Running,
+            Self { kind: Kind::Simple, .. } | Self { is_bound: true, .. } => Stage::Running,
             _ => Stage::Binding,
         }
     }

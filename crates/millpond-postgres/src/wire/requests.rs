@@ -3,7 +3,9 @@
 use bytes::BufMut;
 
 use super::messages::{HEADER, length, put, string};
-use super::{Asking, FULL, Flight, HUGE, Kind, Manner, Parsed, Stage, Status, Wire, consume};
+use super::{
+    Asking, FULL, Flight, HUGE, Kind, Manner, Parsed, Stage, Status, Wire, consume, portals,
+};
 use crate::session::Cleanup;
 
 const SHIELD: &str = "SAVEPOINT millpond_cache";
@@ -149,9 +151,19 @@ impl Wire {
     fn start_execute(&mut self, flight: &mut Flight, bind: &[u8], rest: &[u8]) {
         let (out, (name, values)) = (&mut self.to_server, string(string(&bind[HEADER..]).1));
         flight.kind = Kind::Execute;
-        if let Some(parsed) = self.repeats_statements.then(|| self.statements.get(name)).flatten() {
+        let portal = match self.manner {
+            Manner::Bind(id) | Manner::Fetch(id, _) => &portals::name(id)[..],
+            _ => b"\0",
+        };
+        if let Manner::Fetch(_, rows) = self.manner {
+            put(&mut out.bytes, b'E', &[portal, &rows.to_be_bytes()]);
+            put(&mut self.to_client, b'2', &[]);
+            flight.is_bound = true;
+        } else if let Some(parsed) =
+            self.repeats_statements.then(|| self.statements.get(name)).flatten()
+        {
             describe_unnamed(&mut out.bytes, &parsed.body);
-            put(&mut out.bytes, b'B', &[b"\0\0", values]);
+            put(&mut out.bytes, b'B', &[portal, b"\0", values]);
             flight.statement = Some(name.into());
         } else if self.manner == Manner::Shielded {
             out.run(SHIELD);
@@ -159,9 +171,11 @@ impl Wire {
             out.run_aside(UNSHIELD);
             flight.shielding = 2;
         } else {
-            out.bytes.put_slice(bind);
+            put(&mut out.bytes, b'B', &[portal, name, b"\0", values]);
         }
-        if self.manner == Manner::CopyIn {
+        if matches!(self.manner, Manner::Bind(_) | Manner::Fetch(..)) {
+            put(&mut out.bytes, b'S', &[]);
+        } else if self.manner == Manner::CopyIn {
             // The client sends a Sync now and one after the data. The server answers the first
             // only if the copy fails early, so a Flush takes its place.
             out.bytes.put_slice(&rest[..rest.len() - HEADER]);
