@@ -29,6 +29,13 @@ const DATA: &str = "
         SET search_path = other; CREATE TEMP TABLE IF NOT EXISTS hidden (n int); LISTEN sneaky; RETURN 1; END $$;
     CREATE FUNCTION step_down() RETURNS text LANGUAGE sql AS $$ SELECT set_config('role', 'clerk', false) $$;
     CREATE FUNCTION make_ready() RETURNS void LANGUAGE plpgsql AS $$ BEGIN PREPARE p AS SELECT 'function'; END $$;
+    CREATE TABLE job (id, sql) AS VALUES (1, 'PREPARE p AS SELECT 3'), (2, 'SET search_path = other'),
+        (3, 'CREATE TEMP TABLE t (id int, n int)'), (4, 'SET ROLE clerk');
+    CREATE FUNCTION run(int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+        EXECUTE (SELECT sql FROM public.job WHERE id = $1); END $$;
+    CREATE FUNCTION total() RETURNS int8 LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM t); END';
+    CREATE TABLE late (); CREATE FUNCTION at_commit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN SET search_path = other; RETURN NEW; END';
+    CREATE CONSTRAINT TRIGGER a AFTER INSERT ON late INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION at_commit();
     GRANT ALL ON SCHEMA public, other TO clerk; GRANT ALL ON ALL TABLES IN SCHEMA public, other, closed TO clerk";
 const DUMP: &str = "SELECT * FROM public.t ORDER BY id; SELECT * FROM other.t ORDER BY id";
 
@@ -96,6 +103,9 @@ const FAMILIES: &[&[&str]] = &[
         "DO $$ BEGIN PREPARE p AS SELECT 'block'; END $$",
         "SELECT 'glad'::mood",
     ],
+    &["SELECT run(1)", "EXECUTE p", "SELECT run(4)", "SELECT n FROM closed.t"],
+    &["SELECT run(2)", "INSERT INTO late DEFAULT VALUES", "UPDATE t SET n = $1 WHERE id = 1"],
+    &["SELECT run(3)", "INSERT INTO t VALUES (8, $1)", "SELECT total()"],
     &["SELECT 'sad'::mood", "DEALLOCATE ALL", "SELECT n FROM t WHERE id = 2", "DISCARD ALL"],
     &[
         "SELECT set_config('app.who', 'me', false)",
