@@ -19,6 +19,7 @@ use crate::postgres_floor::bare_sockets;
 
 pub const ROWS: i64 = 100_000;
 pub const READ: &str = "SELECT n FROM t WHERE id = $1";
+const CALL: &str = "SELECT look_up($1)";
 const UPDATE: &str = "UPDATE t SET hits = hits + 1 WHERE id = $1";
 const FIRST: &str = "SELECT n FROM t WHERE id < $1";
 /// The server reads each row and keeps none, so that the table does not grow.
@@ -30,6 +31,8 @@ static LINES: LazyLock<Vec<u8>> = LazyLock::new(|| LINE.repeat(ROWS as usize));
 #[derive(Clone, Copy)]
 enum Work {
     Read,
+    /// A read by a function that puts its SQL together.
+    Call,
     Update,
     TenantRead,
     /// Of reads. For millpond it is an owned one.
@@ -52,6 +55,10 @@ macro_rules! perform {
         let (conn, id) = ($conn, $id);
         match $work {
             Work::Read => read!(conn, id, $statement),
+            Work::Call => {
+                let row = conn.query_one($statement!(conn, CALL), &[&id]).await.unwrap();
+                assert_eq!(row.get::<_, i64>(0), id * 2)
+            }
             Work::Update => {
                 assert_eq!(conn.execute($statement!(conn, UPDATE), &[&id]).await.unwrap(), 1)
             }
@@ -272,7 +279,9 @@ pub fn run(bench: &mut Bench) {
         let script = format!(
             "CREATE TABLE t (id int8 PRIMARY KEY, n int8, hits int) WITH (fillfactor = 80);
             INSERT INTO t SELECT id, id * 2, 0 FROM generate_series(0, {ROWS} - 1) id; ANALYZE t;
-            CREATE TABLE void (n int, words text)"
+            CREATE TABLE void (n int, words text);
+            CREATE FUNCTION look_up(id int8, OUT n int8) LANGUAGE plpgsql AS $$ BEGIN
+                EXECUTE 'SELECT n FROM t WHERE id = ' || id INTO n; END $$"
         );
         TOKIO.block_on(async { bare(&server.url()).await.batch_execute(&script).await.unwrap() });
         server
@@ -329,6 +338,7 @@ pub fn run(bench: &mut Bench) {
         ("prepared read, tasks: 256", (On::Tokio, 256), Work::Read),
         ("current-thread tokio, tasks: 1", (On::CurrentThread, 1), Work::Read),
         ("current-thread tokio, tasks: 16", (On::CurrentThread, 16), Work::Read),
+        ("a function that puts its SQL together", many, Work::Call),
         ("100,000 rows", one, Work::Rows(ROWS)),
         ("100,000 rows, streamed", one, Work::Stream(ROWS)),
         ("100,000 rows, copied in", one, Work::CopyIn(ROWS as usize)),
@@ -356,10 +366,6 @@ pub fn run(bench: &mut Bench) {
                 "PERFORM #; ".repeat(100)
             ),
         );
-        beside_careful_pools(&near)
-    });
-    bench.row("and a function that prepares, seeds and takes a role", None, || {
-        create(1, "CREATE FUNCTION sly() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE p AS SELECT setseed(0); SET ROLE NONE; END'");
         beside_careful_pools(&near)
     });
 }
