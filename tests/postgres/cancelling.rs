@@ -99,7 +99,7 @@ async fn cancelled_work_that_commits_in_parts_runs_to_its_end_even_as_the_pool_c
 async fn statement_timeout_stops_the_statement_even_at_the_accounts_connection_limit() {
     let db = Database::new().await;
     db.run("ALTER ROLE $role CONNECTION LIMIT 1").await;
-    let url = db.url.replace("postgres@", &format!("{}@", db.name));
+    let url = db.url_of_role();
     let pool = pool_of(1, at(url).statement_timeout(ms(300)));
     let error = pool.batch_execute(SLEEP).await.unwrap_err();
     assert!(error.is_timeout() && error.outcome() == Outcome::Unknown, "{error}");
@@ -128,4 +128,43 @@ async fn slow_cleaning_is_not_taken_for_the_last_borrowers_statement_and_stopped
     let process = text(&pool, PROCESS).await;
     eventually!(db.sleepers().await == 1);
     assert_eq!(text(&pool, PROCESS).await, process);
+}
+
+#[tokio::test]
+async fn token_stops_a_stream_whose_rows_keep_coming() {
+    let db = Database::new().await;
+    let mut lease = db.pool_of(1).acquire().await.unwrap();
+    let token = lease.cancel_token();
+    let sql = "SELECT repeat('x', 10000), pg_sleep(0.01) FROM generate_series(1, 300)";
+    let rows = lease.query_raw(sql, [0; 0]).await.unwrap();
+    token.cancel_query();
+    assert_eq!(code(rows.try_collect::<Vec<_>>().await.map(|rows| rows.len())), "57014");
+}
+
+#[tokio::test]
+async fn token_stops_a_call_for_which_a_connection_stands_in() {
+    let db = Database::new().await;
+    let pool = informed(at(&db.url).setup("SELECT pg_sleep(0.6)")).await;
+    let mut lease = pool.acquire().await.unwrap();
+    let token = lease.cancel_token();
+    let cancel = async {
+        sleep(ms(100)).await;
+        token.cancel_query();
+    };
+    let call = lease.execute("INSERT INTO t SELECT 1 FROM pg_sleep(2)", &[]);
+    assert_eq!(code(tokio::join!(call, cancel).0), "57014");
+}
+
+#[tokio::test]
+async fn token_stops_a_call_that_waits_behind_a_dropped_one() {
+    let db = Database::new().await;
+    db.run("CREATE PROCEDURE slow() LANGUAGE sql AS 'SELECT pg_sleep(2)'").await;
+    let mut lease = db.pool_of(1).acquire().await.unwrap();
+    let token = lease.cancel_token();
+    db.cancel_asleep(lease.batch_execute("CALL slow()")).await;
+    let cancel = async {
+        sleep(ms(100)).await;
+        token.cancel_query();
+    };
+    assert_eq!(code(tokio::join!(lease.execute(INSERT, &[&1]), cancel).0), "57014");
 }

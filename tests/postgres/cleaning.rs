@@ -165,7 +165,7 @@ async fn tenants_see_only_their_own_rows_in_a_storm_of_cancels() {
 #[tokio::test]
 async fn tenant_is_a_value_outlasts_a_rollback_and_leaves_nothing_to_the_next() {
     let db = Database::new().await;
-    let (pool, odd) = (db.pool_of(1), "'; RESET ROLE; --\\ é");
+    let (pool, odd) = (informed(at(&db.url)).await, "'; RESET ROLE; --\\ é");
     let mut lease = pool.acquire().await.unwrap();
     lease.set_tenant(Tenant::new().role(&db.name).set("app.who", odd)).unwrap();
     let mut tx = lease.transaction().await.unwrap();

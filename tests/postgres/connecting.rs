@@ -44,7 +44,7 @@ async fn faults_that_waiting_cannot_mend_fail_at_once() {
     let db = Database::new().await;
     db.run("ALTER ROLE $role NOLOGIN").await;
     for (postgres, expected) in [
-        (at(db.url.replace("postgres@", &format!("{}@", db.name))), "not permitted to log in"),
+        (at(db.url_of_role()), "not permitted to log in"),
         (at(db.url.replace("postgres@", "guarded:secret@")), "password authentication failed"),
         (at(db.url.replace("postgres@", "guarded@")), "password missing"),
         (at(db.url.clone() + "_missing"), "does not exist"),

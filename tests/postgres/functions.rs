@@ -111,21 +111,6 @@ async fn role_that_a_function_takes_does_not_get_into_a_closed_schema_by_the_cac
 }
 
 #[tokio::test]
-async fn account_that_may_not_read_the_catalogue_is_served() {
-    let db = Database::new().await;
-    db.run(
-        "REVOKE ALL ON pg_proc, pg_rewrite, pg_prepared_statements FROM PUBLIC;
-        CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
-    )
-    .await;
-    let pool = pool_of(1, at(db.url.replace("postgres@", &format!("{}@", db.name))));
-    for n in 0..3 {
-        pool.execute("INSERT INTO t SELECT $1 FROM f()", &[&n]).await.unwrap();
-    }
-    assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![0, 1, 2], 1));
-}
-
-#[tokio::test]
 async fn statement_whose_name_a_function_puts_together_is_gone_for_the_next_borrower() {
     let db = Database::new().await;
     db.run(
@@ -173,20 +158,6 @@ async fn other_ways_for_a_function_to_change_the_user_do_not_get_into_a_closed_s
         lease.execute("SELECT f('role')", &[]).await.unwrap();
         assert_eq!(code(lease.query("TABLE closed.t", &[]).await), "42501", "{body}");
     }
-}
-
-#[tokio::test]
-async fn temporary_table_that_a_function_makes_hides_the_lasting_one_from_cached_statements() {
-    let db = Database::new().await;
-    db.run("CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'CREATE TEMP TABLE t (n int)'").await;
-    let pool = db.pool_of(1);
-    for _ in 0..3 {
-        pool.execute(INSERT, &[&1]).await.unwrap();
-        let lease = pool.acquire().await.unwrap();
-        lease.execute("SELECT f()", &[]).await.unwrap();
-        lease.execute(INSERT, &[&2]).await.unwrap();
-    }
-    assert_eq!(db.numbers().await, [1; 3]);
 }
 
 #[tokio::test]
@@ -249,10 +220,14 @@ async fn one_connection_searches_while_the_others_serve_with_every_remedy() {
     )
     .await;
     let pool = db.pool_of(3);
+    text(&pool, "1").await;
     fill(pool.pool(), 3).await;
-    db.run("BEGIN; LOCK pg_depend").await;
+    let lease = pool.acquire().await.unwrap();
+    lease.batch_execute("ALTER FUNCTION f RENAME TO g").await.unwrap();
+    db.run("BEGIN; LOCK pg_policy").await;
+    drop(lease);
     for _ in 0..9 {
-        pool.batch_execute("SELECT f()").await.unwrap();
+        pool.batch_execute("SELECT g()").await.unwrap();
     }
     let held_up = "SELECT FROM pg_locks JOIN pg_database d ON d.oid = database \
         WHERE NOT granted AND datname = current_database()";
@@ -307,40 +282,17 @@ async fn search_path_and_role_that_a_deferred_trigger_sets_count_for_the_next_st
 }
 
 #[tokio::test]
-async fn result_of_a_function_that_only_claims_to_be_immutable_does_not_stay_in_a_plan() {
-    let make = "CREATE FUNCTION shop() RETURNS text STABLE LANGUAGE sql AS $$ SELECT current_setting('app.shop') $$;
-        CREATE FUNCTION wrapper() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN shop(); END';
-        CREATE FUNCTION total() RETURNS int8 IMMUTABLE RETURN (SELECT count(*) FROM public.t)";
-    each_way(make, async |_, pool| {
-        for n in 1..4 {
-            let own = pool.with_tenant(Tenant::new().set("app.shop", n));
-            assert_eq!(text(&own, "wrapper()").await, n.to_string());
-        }
-        for n in 1..4 {
-            pool.execute(INSERT, &[&n]).await.unwrap();
-            assert_eq!(text(pool, "total()").await, n.to_string());
-        }
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn temporary_table_hides_the_lasting_one_from_the_plans_of_functions() {
+async fn setting_whose_name_a_format_fills_in_counts_for_the_cache() {
     let db = Database::new().await;
     db.run(
-        "CREATE FUNCTION add(n int) RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO t VALUES (n); END';
-        CREATE FUNCTION hide() RETURNS void LANGUAGE sql AS 'CREATE TEMP TABLE t (n int)'",
+        "CREATE SCHEMA closed; CREATE TABLE closed.t (); GRANT ALL ON closed.t TO $role;
+        CREATE FUNCTION put(name text, value text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+            EXECUTE format('SET %I = %L', name, value); END $$",
     )
     .await;
-    let pool = db.pool_of(1);
-    for hide in ["CREATE TEMP TABLE t (n int)", "SELECT hide()"].repeat(2) {
-        for before in [None, Some("SELECT"), Some("BEGIN")] {
-            pool.batch_execute("SELECT add(1)").await.unwrap();
-            let lease = pool.acquire().await.unwrap();
-            for sql in before.into_iter().chain([hide, "SELECT add(2); COMMIT"]) {
-                lease.batch_execute(sql).await.unwrap();
-            }
-        }
-    }
-    assert_eq!((db.numbers().await, pool.pool().stats().created), (vec![1; 12], 1));
+    let pool = informed(at(&db.url)).await;
+    pool.query("TABLE closed.t", &[]).await.unwrap();
+    let lease = pool.acquire().await.unwrap();
+    lease.execute("SELECT put('role', $1)", &[&db.name]).await.unwrap();
+    assert_eq!(code(lease.query("TABLE closed.t", &[]).await), "42501");
 }

@@ -7,9 +7,11 @@ mod connecting;
 mod extensions;
 mod functions;
 mod handle;
+mod plans;
 mod poolers;
 mod reaching;
 mod reports;
+mod rights;
 mod round_trips;
 mod statements;
 mod streams;
@@ -52,6 +54,10 @@ impl Database {
         let db = Self { admin: bare(&url).await, url, name };
         db.run("CREATE TABLE t (n int); CREATE ROLE $role LOGIN; GRANT ALL ON t TO $role").await;
         db
+    }
+
+    fn url_of_role(&self) -> String {
+        self.url.replace("postgres@", &format!("{}@", self.name))
     }
 
     fn pool_of(&self, size: usize) -> PostgresPool {
@@ -120,6 +126,15 @@ fn pool_of(size: usize, postgres: Postgres) -> PostgresPool {
         .into()
 }
 
+/// A pool whose one connection has read the catalogue, and made up for the time before that.
+async fn informed(postgres: Postgres) -> PostgresPool {
+    let pool = pool_of(1, postgres);
+    for _ in 0..2 {
+        text(&pool, "1").await;
+    }
+    pool
+}
+
 fn at(url: impl AsRef<str>) -> Postgres {
     Postgres::from_url(url).unwrap()
 }
@@ -141,3 +156,18 @@ fn code<T: std::fmt::Debug>(outcome: Result<T>) -> String {
 const INSERT: &str = "INSERT INTO t VALUES ($1)";
 const SLEEP: &str = "SELECT pg_sleep(1000)";
 const PROCESS: &str = "pg_backend_pid()";
+const SHOP: &str = "CREATE FUNCTION shop() RETURNS text IMMUTABLE LANGUAGE sql AS $$ SELECT current_setting('app.shop') $$";
+/// A trigger on `t` that puts its SQL together.
+const AUDIT: &str = "CREATE TABLE log (n int); GRANT ALL ON log TO $role;
+    CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        EXECUTE 'INSERT INTO ' || quote_ident(TG_ARGV[0]) || ' SELECT ($1).*' USING NEW; RETURN NULL; END $$;
+    CREATE TRIGGER audit AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION audit('log')";
+
+/// What three tenants in a row get.
+async fn by_tenant(pool: &PostgresPool, expression: &str) -> Vec<String> {
+    let mut got = Vec::new();
+    for n in 1..4 {
+        got.push(text(&pool.with_tenant(Tenant::new().set("app.shop", n)), expression).await);
+    }
+    got
+}

@@ -6,19 +6,12 @@ const CODE: &str = "CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS 'BEGIN P
     CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM f(); RETURN NULL; END';
     INSERT INTO t VALUES (1)";
 
-/// A pool whose one connection has read the catalogue, and made up for the time before that.
-async fn informed(postgres: Postgres) -> PostgresPool {
-    let pool = pool_of(1, postgres);
-    for _ in 0..3 {
-        text(&pool, "1").await;
-    }
-    pool
-}
-
 #[tokio::test]
 async fn code_is_found_behind_whatever_can_call_it() {
     let insert = "INSERT INTO t DEFAULT VALUES";
     let trigger = "CREATE TRIGGER a AFTER INSERT ON t EXECUTE FUNCTION tell()";
+    let owned = "CREATE TABLE owner (n int UNIQUE); INSERT INTO owner VALUES (1);
+        ALTER TABLE t ADD FOREIGN KEY (n) REFERENCES owner (n)";
     let long = "x".repeat(70);
     let ways = [
         ("CREATE FUNCTION \"Ré sumé\"() RETURNS int LANGUAGE sql AS 'SELECT F()'", "SELECT \"Ré sumé\"()"),
@@ -32,6 +25,16 @@ async fn code_is_found_behind_whatever_can_call_it() {
         ("CREATE RULE a AS ON INSERT TO t DO ALSO SELECT f()", insert),
         (trigger, insert),
         (&format!("{trigger}; CREATE FUNCTION g() RETURNS void BEGIN ATOMIC {insert}; END"), "SELECT g()"),
+        (&format!("{trigger}; CREATE VIEW v AS TABLE t"), "INSERT INTO v VALUES (1)"),
+        (&format!("{trigger}; CREATE FUNCTION g(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+            EXECUTE format('INSERT INTO %I VALUES (1)', name); END $$"), "SELECT g(chr(116))"),
+        (
+            "CREATE TABLE whole (n int) PARTITION BY LIST (n); ALTER TABLE whole ATTACH PARTITION t DEFAULT;
+            CREATE TRIGGER a AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION tell()",
+            "INSERT INTO whole VALUES (1)",
+        ),
+        (&format!("{owned} ON DELETE CASCADE; CREATE TRIGGER a AFTER DELETE ON t EXECUTE FUNCTION tell()"), "DELETE FROM owner"),
+        (&format!("{owned}; CREATE TRIGGER a AFTER TRUNCATE ON t EXECUTE FUNCTION tell()"), "TRUNCATE owner CASCADE"),
         ("CREATE DOMAIN d AS int CHECK (f() = 1)", "SELECT 1::d"),
         ("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY a ON t USING (f() = 1)", "SET ROLE $role; TABLE t"),
         ("CREATE FUNCTION g(int) RETURNS int RETURN f(); CREATE OPERATOR !! (FUNCTION = g, RIGHTARG = int)", "SELECT !! 1"),
@@ -102,4 +105,55 @@ async fn lease_that_reaches_no_such_code_pays_for_no_remedy() {
     }
     // The statements' names differ in length.
     assert!(sizes[0].abs_diff(sizes[1]) < 30, "{sizes:?}");
+}
+
+/// The fewest round trips of a lease with three inserts.
+async fn trips(make: &str) -> usize {
+    let (db, proxy) = (Database::new().await, Proxy::to(SERVER.port()));
+    db.run(make).await;
+    let (pool, mut least) = (informed(at(proxy.url(&db.url))).await, usize::MAX);
+    for _ in 0..8 {
+        let lease = pool.acquire().await.unwrap();
+        let before = proxy.round_trips();
+        for n in 0..3 {
+            lease.execute(INSERT, &[&n]).await.unwrap();
+        }
+        least = least.min(proxy.round_trips() - before);
+    }
+    least
+}
+
+#[tokio::test]
+async fn audit_trigger_or_harmless_immutable_function_costs_writes_no_cache() {
+    let slug = |body: &str| {
+        format!(
+            "CREATE FUNCTION slug(a text) RETURNS text IMMUTABLE LANGUAGE sql {body};
+            ALTER TABLE t ADD title text, ADD made timestamptz DEFAULT now(); CREATE INDEX ON t (slug(title))"
+        )
+    };
+    let log = "CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE LOG '%', now(); END $$;
+        CREATE EVENT TRIGGER note ON ddl_command_end EXECUTE FUNCTION note()";
+    let got = [
+        trips(AUDIT).await,
+        trips(&slug("AS 'SELECT left(a, 50) -- truncate it'")).await,
+        trips(&slug("AS 'SELECT left(a, 50) -- good enough for now'")).await,
+        trips(&format!("{}; {log}", slug("RETURN left(a, 50)"))).await,
+    ];
+    assert_eq!(got, [3; 4]);
+}
+
+#[tokio::test]
+async fn temporary_table_with_a_column_named_extension_has_no_catalogue_read() {
+    let mut resets = Vec::new();
+    for make in ["TABLE f (suffix text)", "TABLE f (extension text)", "VIEW v AS SELECT 1"] {
+        let db = Database::new().await;
+        let pool = informed(at(&db.url)).await;
+        let before = pool.pool().stats().resets;
+        for _ in 0..10 {
+            let lease = pool.acquire().await.unwrap();
+            lease.batch_execute(&format!("CREATE TEMP {make}")).await.unwrap();
+        }
+        resets.push(pool.pool().stats().resets - before);
+    }
+    assert!(resets.iter().all(|&count| count < 3), "{resets:?}");
 }

@@ -74,7 +74,7 @@ async fn copy_through_the_wrong_method_fails_and_leaves_the_lease_usable() {
 async fn role_that_the_account_takes_at_its_login_survives_cleaning() {
     let db = Database::new().await;
     db.run("GRANT pg_monitor TO $role; ALTER ROLE $role SET ROLE pg_monitor").await;
-    let pool = pool_of(1, at(db.url.replace("postgres@", &format!("{}@", db.name))));
+    let pool = pool_of(1, at(db.url_of_role()));
     for _ in 0..2 {
         assert_eq!(text(&pool, "current_user").await, "pg_monitor");
         pool.acquire().await.unwrap().batch_execute("SET ROLE NONE").await.unwrap();
@@ -332,4 +332,100 @@ async fn deferred_constraint_fails_its_statement_though_the_scope_is_shown_in_be
     assert_eq!(code(lease.query_one(again, &[&1]).await), "23505");
     let rows = lease.query_raw(again, [1]).await.unwrap();
     assert_eq!(code(rows.try_collect::<Vec<_>>().await), "23505");
+}
+
+/// ged/ruby-pg#430, lib/pq#1001
+#[tokio::test]
+async fn token_hits_no_later_statement_or_commit() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.4); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION slow()",
+    )
+    .await;
+    let bouncers = ["session", "transaction"].map(|mode| PgBouncer::start(&SERVER, mode, 2));
+    for url in
+        [db.url.clone(), bouncers[0].url(&db.url), bouncers[1].url(&db.url) + "?pgbouncer=true"]
+    {
+        let pool = informed(at(&url)).await;
+        let mut lease = pool.acquire().await.unwrap();
+        let token = lease.cancel_token();
+        let tx = lease.transaction().await.unwrap();
+        tx.execute(INSERT, &[&1]).await.unwrap();
+        token.cancel_query();
+        tx.commit().await.unwrap();
+        let tx = lease.transaction().await.unwrap();
+        let cancel = async {
+            eventually!(db.sleepers().await > 0);
+            token.cancel_query();
+        };
+        assert_eq!(code(tokio::join!(tx.execute(SLEEP, &[]), cancel).0), "57014");
+        drop(tx);
+        lease.batch_execute("SELECT pg_sleep(0.3)").await.unwrap();
+        drop(lease);
+        for near in 200..208 {
+            let mut lease = pool.acquire().await.unwrap();
+            let (token, sql) = (lease.cancel_token(), format!("SELECT pg_sleep(0.{near})"));
+            _ = tokio::join!(biased; lease.batch_execute(&sql), async { token.cancel_query() });
+            drop(lease);
+            pool.batch_execute("SELECT pg_sleep(0.05)").await.unwrap();
+        }
+    }
+}
+
+/// brianc/node-postgres#3712, #2148 and #2468, transact-rs/sqlx#406, rust-postgres/rust-postgres#552
+#[tokio::test]
+async fn portals_survive_errors_type_look_ups_copies_and_being_left() {
+    let db = Database::new().await;
+    db.run("CREATE TYPE mood AS ENUM ('glad')").await;
+    let bouncers = ["session", "transaction"].map(|mode| PgBouncer::start(&SERVER, mode, 2));
+    let count = "SELECT 6 / (4 - generate_series(1, 5))";
+    for url in
+        [db.url.clone(), bouncers[0].url(&db.url), bouncers[1].url(&db.url) + "?pgbouncer=true"]
+    {
+        let pool = informed(at(&url)).await;
+        let tx = pool.begin().await.unwrap();
+        let portal = tx.bind(count, &[]).await.unwrap();
+        assert_eq!(tx.query_portal(&portal, 2).await.unwrap().len(), 2);
+        let moods = tx.bind("SELECT ARRAY['glad'::mood]", &[]).await.unwrap();
+        for rows in [1, 0, 0] {
+            assert_eq!(tx.query_portal(&moods, 5).await.unwrap().len(), rows);
+        }
+        assert_eq!(code(tx.query_portal(&portal, 2).await), "22012");
+        assert!(tx.commit().await.is_err());
+        for sql in ["COPY t FROM STDIN", "COPY t TO STDOUT", "", "SELECT pg_sleep(100)"] {
+            let tx = pool.begin().await.unwrap();
+            let portal = tx.bind(sql, &[]).await.unwrap();
+            within(ms(300), tx.query_portal(&portal, 1)).await;
+            drop(tx);
+            assert_eq!(text(&pool, "1").await, "1");
+        }
+        let tx = pool.begin().await.unwrap();
+        let left = tx.bind(count, &[]).await.unwrap();
+        tx.query_portal(&left, 1).await.unwrap();
+        drop(tx);
+        assert_eq!(text(&pool, "SELECT count(*) FROM pg_cursors WHERE name <> ''").await, "0");
+        assert_eq!(pool.pool().stats().created, 1, "{url}");
+        let tx = pool.begin().await.unwrap();
+        let portal = tx.bind(count, &[]).await.unwrap();
+        drop(left);
+        tx.query_portal(&portal, 1).await.unwrap();
+        db.end_sessions().await;
+        assert!(within(ms(5000), tx.query_portal(&portal, 1)).await.unwrap().is_err());
+    }
+}
+
+/// jackc/pgx#2053, graphile/crystal#1699
+#[tokio::test]
+async fn immutable_function_in_a_policy_gives_each_tenant_its_own_rows() {
+    let db = Database::new().await;
+    db.run(&format!(
+        "{SHOP}; INSERT INTO t VALUES (1), (2), (3); ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON t USING (n::text = shop())"
+    ))
+    .await;
+    let pool = pool_of(1, at(db.url_of_role()));
+    for _ in 0..3 {
+        assert_eq!(by_tenant(&pool, "TABLE t").await, ["1", "2", "3"]);
+    }
 }

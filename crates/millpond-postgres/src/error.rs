@@ -55,6 +55,9 @@ pub enum Error {
         /// The error that aborted it, if one did.
         code: Option<SqlState>,
     },
+    /// The call was not sent, since a [`CancelToken`](crate::CancelToken) had stopped it.
+    #[error("the call was cancelled before it was sent")]
+    Cancelled,
     /// A parameter, a name or the text could not be put into a request, so nothing was sent.
     #[error("{}", describe(&**.0))]
     BadInput(#[source] Cause),
@@ -102,7 +105,10 @@ impl Error {
 
     /// The server's error code, such as [`SqlState::UNIQUE_VIOLATION`].
     pub fn code(&self) -> Option<&SqlState> {
-        self.client_error()?.code()
+        match self {
+            Self::Cancelled => Some(&SqlState::QUERY_CANCELED),
+            _ => self.client_error()?.code(),
+        }
     }
 
     /// The server's whole error, with its constraint, detail and hint.

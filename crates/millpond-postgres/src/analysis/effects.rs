@@ -2,6 +2,7 @@
 //!
 //! A false alarm costs only time, so these rules lean towards one.
 
+use super::MOMENTS;
 use super::lexer::{Token, is_among, tokens};
 
 bitflags::bitflags! {
@@ -25,6 +26,10 @@ bitflags::bitflags! {
         const LASTS = 1 << 8;
         /// It runs SQL that is not in its source, and so may call any function.
         const RUNS_ANY = 1 << 9;
+        /// It may prepare, and the account may not run the block that deallocates.
+        const PREPARES_FOR_GOOD = 1 << 10;
+        /// It has a literal that may be a date, which a plan keeps as the settings then read it.
+        const HAS_DATE = 1 << 11;
     }
 }
 
@@ -34,7 +39,9 @@ pub(crate) const BUILT_IN: [(&str, Effects); 5] = [
     ("dblink_connect dblink_connect_u", Effects::LINKS),
     (
         "current_setting current_user current_role session_user current_schema current_schemas now \
-         current_date current_timestamp localtimestamp clock_timestamp statement_timestamp random",
+         current_date current_time current_timestamp localtime localtimestamp clock_timestamp \
+         statement_timestamp transaction_timestamp timeofday random gen_random_uuid uuidv4 uuidv7 \
+         uuid_generate_v4 gen_random_bytes nextval currval lastval execute",
         Effects::READS_STATE,
     ),
     (
@@ -47,6 +54,8 @@ pub(crate) const BUILT_IN: [(&str, Effects); 5] = [
 
 /// Where PL/Python, PL/Tcl, PL/Perl and PLV8 keep values from one call to the next.
 const LASTING_VARIABLES: [&str; 4] = ["GD", "SD", "_SHARED", "globalThis"];
+/// Perl and Python also declare such variables with these.
+const DECLARATIONS: [&str; 5] = ["our $", "our %", "our @", "state $", "global "];
 const BEFORE_STATEMENT: &str = "begin then else loop in for query";
 const SCOPE_SETTINGS: &str = "search_path schema role authorization session_authorization all";
 /// How far literals within literals are read as code, as in a block that makes a function.
@@ -73,7 +82,9 @@ impl Effects {
 
     /// Those of a language whose calls to the server the driver cannot follow.
     pub(crate) fn of_other_language(source: &str) -> Self {
-        let lasts = words(source).any(|word| LASTING_VARIABLES.contains(&word));
+        let declares = |part: &str| DECLARATIONS.iter().any(|it| part.trim_start().starts_with(it));
+        let lasts = words(source).any(|word| LASTING_VARIABLES.contains(&word))
+            || source.split(['\n', ';', '{']).any(declares);
         if lasts { Self::ANY | Self::LASTS } else { Self::ANY }
     }
 }
@@ -84,13 +95,32 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
         .filter(|word| !word.is_empty())
 }
 
+/// The same for each statement of SQL or PL/pgSQL, without comments. Literals count only if the
+/// source can run them.
+pub(crate) fn statements_words(source: &str) -> impl Iterator<Item = Vec<&str>> {
+    let runs_literals = tokens(source).any(|(token, _)| token.is("execute do"));
+    let mut tokens = tokens(source).map(|(token, _)| token).peekable();
+    std::iter::from_fn(move || {
+        tokens.peek()?;
+        let statement = tokens.by_ref().take_while(|&token| token != Token::Mark(b';'));
+        let texts = statement.filter_map(|token| match token {
+            Token::Word(text) | Token::Name(text) => Some(text),
+            Token::Literal(text) => runs_literals.then_some(text),
+            Token::Mark(_) => None,
+        });
+        Some(texts.flat_map(words).collect())
+    })
+}
+
 fn read(source: &str, depth: usize) -> Effects {
     let tokens: Vec<_> = tokens(source).map(|(token, _)| token).collect();
     let (mut effects, mut is_first) = (Effects::empty(), true);
     for (at, &token) in tokens.iter().enumerate() {
         effects |= match token {
             Token::Word(word) => of_word(word, is_first, &tokens[at + 1..]),
-            Token::Literal(text) if depth > 0 => read(&text.replace("''", "'"), depth - 1),
+            Token::Literal(text) if depth > 0 => {
+                of_literal(text) | read(&text.replace("''", "'"), depth - 1)
+            }
             _ => Effects::empty(),
         };
         is_first = token == Token::Mark(b';') || token.is(BEFORE_STATEMENT);
@@ -107,6 +137,9 @@ fn of_word(word: &str, is_first: bool, rest: &[Token<'_>]) -> Effects {
         [Literal(_), ..] | [Mark(b'%'), Word("L"), ..] if is_first && is("load") => Effects::LASTS,
         [_, ..] if is_first && is("execute") && !shows_its_sql(rest) => Effects::RUNS_ANY,
         [Word(name) | Name(name), ..] if is("set local session reset") => of_setting(name),
+        [Mark(b'%'), ..] if is("local session") || (is_first && is("set reset")) => {
+            Effects::SETS_SCOPE | Effects::SEEDS
+        }
         [Mark(b'('), Literal(name), ..] if is("set_config") => of_setting(name),
         [Mark(b'('), ..] if is("set_config") => Effects::SETS_SCOPE | Effects::SEEDS,
         [next, ..] if is("temp temporary") && next.is("table view recursive sequence") => {
@@ -115,6 +148,18 @@ fn of_word(word: &str, is_first: bool, rest: &[Token<'_>]) -> Effects {
         [next, ..] if is("into table view") && next.is("temp temporary pg_temp") => {
             Effects::MAKES_TEMP
         }
+        _ => Effects::empty(),
+    }
+}
+
+fn of_literal(text: &str) -> Effects {
+    let digits = text.bytes().filter(u8::is_ascii_digit).count();
+    match text.split_whitespace().next() {
+        _ if text.len() > 40 => Effects::empty(),
+        Some(first) if is_among(first, MOMENTS) && (first.len() == text.len() || digits > 0) => {
+            Effects::SPOILS_PLANS
+        }
+        _ if digits >= 4 => Effects::HAS_DATE,
         _ => Effects::empty(),
     }
 }
@@ -182,6 +227,17 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn variables_of_other_languages_last_only_if_they_are_shared() {
+        let lasts = |source| Effects::of_other_language(source).contains(Effects::LASTS);
+        assert!(
+            ["$_SHARED{a}++", "if (1) { our $a }", "SD['a'] = 1", "\n  global a"]
+                .into_iter()
+                .all(lasts)
+        );
+        assert!(!["my $a; # our global hour $b", "sd = 1"].into_iter().any(lasts));
     }
 
     #[test]

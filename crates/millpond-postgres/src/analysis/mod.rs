@@ -6,7 +6,7 @@
 mod effects;
 mod lexer;
 
-pub(crate) use effects::{BUILT_IN, Effects, words};
+pub(crate) use effects::{BUILT_IN, Effects, statements_words, words};
 use lexer::Sentence;
 pub(crate) use lexer::{is_among, sentences};
 
@@ -18,6 +18,9 @@ const PREPARING_SETTINGS: &str = "role authorization session_authorization trans
 /// It decides which tables the names mean, and so which types the parameters get. A tenant's is
 /// part of the cache's key.
 const SEARCH_PATH: &str = "search_path schema";
+/// The server reads these literals by its clock.
+const MOMENTS: &str = "now today tomorrow yesterday";
+const CODE: &str = "function procedure view rule trigger extension";
 const TRANSACTION_LOCKS: &str = "pg_advisory_xact_lock pg_advisory_xact_lock_shared \
     pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared";
 const SESSION_LOCKS: &str =
@@ -112,9 +115,14 @@ pub(crate) fn classify(sql: &str) -> Class {
 
 /// Those that show in the statement itself, with any code that it holds in a literal.
 fn effects_of(sentence: &Sentence<'_>, traits: Traits) -> Effects {
-    let holds_code = sentence.is(0, "do") || traits.contains(Traits::DEFINES_CODE);
+    let holds_code = sentence.is(0, "do")
+        || traits.contains(Traits::DEFINES_CODE)
+        || (traits.contains(Traits::MAKES_TEMP) && sentence.has("view"));
     if holds_code && sentence.has("language") && !sentence.has("sql plpgsql") {
         Effects::of_other_language(sentence.text)
+    } else if holds_code && sentence.has("immutable") {
+        // No reading has checked that claim yet.
+        Effects::of_sql(sentence.text) | Effects::SPOILS_PLANS
     } else if holds_code || sentence.is(0, "set prepare load") || sentence.has("set_config") {
         Effects::of_sql(sentence.text)
     } else {
@@ -143,9 +151,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
     let is_two_phase = sentence.is(1, "transaction prepared");
     let has_moment = |literal: &&str| {
         literal.len() < 40
-            && literal
-                .split(|c: char| !c.is_alphabetic())
-                .any(|it| is_among(it, "now today tomorrow yesterday"))
+            && literal.split(|c: char| !c.is_alphabetic()).any(|it| is_among(it, MOMENTS))
     };
     [
         (Traits::UTILITY, is_utility || selects_into),
@@ -157,7 +163,11 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         (Traits::RUNS_CODE, !starts(WITHOUT_CODE)),
         (
             Traits::DEFINES_CODE,
-            defines("create alter") && mentions("function procedure view rule extension"),
+            if is_block {
+                defines("create alter") && mentions(CODE)
+            } else {
+                starts("create alter") && !is_temporary && (1..5).any(|at| sentence.is(at, CODE))
+            },
         ),
         (Traits::COPIES, starts("copy")),
         (Traits::BEGINS, starts("begin start")),

@@ -23,7 +23,7 @@ impl Link {
         let is_ready = wire.status == Status::Idle
             && !(wire.is_spent
                 || self.doubts_host
-                || self.reads_catalogue
+                || self.needs_reading()
                 || self.line.is_stopping)
             && if has_just_returned { !wire.is_busy() } else { wire.looks_alive() };
         let is_lost = wire.loss().is_some();
@@ -47,7 +47,7 @@ impl Link {
         let lease = std::mem::take(&mut self.lease);
         self.note_changes(lease.traits);
         self.shared.search();
-        (self.line.pump.notifications, self.line.is_cancelled) = (None, None);
+        (self.line.pump.notifications, self.line.token) = (None, None);
         let mut wire = self.line.pump.wire();
         let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
         // A policy or a column's default can give code a new way to be reached.
@@ -56,7 +56,9 @@ impl Link {
         if lease.traits.contains(Traits::DEFINES_CODE) || has_attached_code {
             self.shared.schema.note_new_code();
         }
-        self.reads_catalogue |= is_free && self.shared.schema.claim_reading();
+        if is_free {
+            self.catalogue_turn = self.shared.schema.claim_reading();
+        }
         self.has_served |= lease.has_run;
         wire.cleanup.effects |= lease.effects;
         wire.end_lease(lease.has_run);
@@ -67,7 +69,7 @@ impl Link {
     /// server takes longer than a reset may.
     pub(crate) async fn finish(&mut self) {
         // A lease that is discarded has not been through `condition`, and reads nothing.
-        let reads_catalogue = self.reads_catalogue;
+        let needs_reading = !self.lease.is_used && self.needs_reading();
         if self.lease.is_used {
             self.end_lease();
         }
@@ -76,7 +78,7 @@ impl Link {
             self.settle().await;
         }
         self.line.end_lost_session(fate);
-        if reads_catalogue && self.may_stay() {
+        if needs_reading && self.may_stay() {
             Box::pin(self.read_catalogue()).await;
         }
     }
@@ -105,7 +107,7 @@ impl Link {
             // Now that the session is clean, only the host can be the cause.
             self.report_on_host().await?;
         }
-        if self.reads_catalogue {
+        if self.needs_reading() {
             self.read_catalogue().await;
         }
         Ok(Condition::Clean)

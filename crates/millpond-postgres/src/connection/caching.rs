@@ -10,46 +10,32 @@ impl Link {
     /// Whether such a statement may be taken from the cache, or put there.
     pub(super) fn may_cache(&mut self, traits: Traits) -> bool {
         self.check_scope();
+        let may_misread = traits.contains(Traits::HAS_LITERAL) && self.reads_otherwise();
         let wire = self.line.pump.wire();
-        let reads_otherwise = || {
-            self.lease.traits.contains(Traits::CHANGES_READING)
-                || (!wire.owed.cleaning && wire.reading != self.reading)
-        };
         !(traits.intersects(Traits::UTILITY | Traits::HAS_MOMENT)
             || self.lease.traits.contains(Traits::CHANGES_PREPARING)
             || (self.lease.may_have_strayed && !wire.owed.cleaning)
             || self.lease.effects.intersects(Effects::SPOILS_PLANS | Effects::SETS_SCOPE_LATE)
             || (self.lease.effects.contains(Effects::MAKES_TEMP) && wire.cleanup.has_temp_schema)
-            || (!self.code.is_settled && self.lease.has_run)
+            || (self.code.is_stand_in && self.lease.has_run)
             || wire.repeats_statements
-            || (traits.contains(Traits::HAS_LITERAL) && reads_otherwise()))
+            || may_misread)
     }
 
     /// Notes what a statement that is about to run may do. Says whether a request has gone ahead of it.
-    pub(super) fn expect_effects(&mut self, Class { traits, effects, .. }: Class) -> bool {
-        self.lease.effects |= effects;
-        if self.lease.effects.is_empty() && !traits.contains(Traits::MAKES_TEMP) {
+    pub(super) fn expect_effects(&mut self, class: Class) -> bool {
+        self.lease.effects |= class.effects;
+        if self.lease.effects.is_empty() && !class.traits.contains(Traits::MAKES_TEMP) {
             return false;
         }
+        let needs_new_plans = self.may_hide_a_table(class) | self.may_misread_a_date(class);
         let mut wire = self.line.pump.wire();
         if wire.is_shared {
-            self.shared.schema.share(effects);
+            self.shared.schema.share(self.lease.effects);
         } else {
-            wire.is_spent |= effects.contains(Effects::LASTS);
+            wire.is_spent |= class.effects.contains(Effects::LASTS);
         }
-        // Functions have plans too, which would miss a temporary table that hides a lasting one.
-        let is_told = traits.contains(Traits::MAKES_TEMP);
-        let may_hide = is_told || self.lease.effects.contains(Effects::MAKES_TEMP);
-        if !may_hide
-            || self.lease.has_new_plans
-            || !traits.contains(Traits::RUNS_CODE)
-            || wire.status == Status::Aborted
-        {
-            return false;
-        } else if !wire.cleanup.has_temp_schema {
-            // Of unseen SQL, which seldom makes one, the next cleaning finds out.
-            self.lease.has_new_plans = is_told || !self.lease.effects.contains(Effects::RUNS_ANY);
-            wire.cleanup.has_temp_schema = self.lease.has_new_plans;
+        if !needs_new_plans || wire.status == Status::Aborted {
             return false;
         }
         self.lease.has_new_plans = true;
@@ -61,6 +47,44 @@ impl Link {
             wire.send(&["DISCARD PLANS"]);
         }
         !can_clean
+    }
+
+    /// Whether the plans of functions could miss a temporary table, where a new session's would not.
+    fn may_hide_a_table(&mut self, Class { traits, effects, .. }: Class) -> bool {
+        let is_sure = traits.contains(Traits::MAKES_TEMP)
+            || (effects.contains(Effects::MAKES_TEMP) && !effects.contains(Effects::RUNS_ANY));
+        let mut wire = self.line.pump.wire();
+        // Unseen SQL seldom makes one, and the next cleaning finds out if it has.
+        let had_schema = wire.cleanup.has_temp_schema || (wire.is_shared && is_sure);
+        wire.cleanup.has_temp_schema |= is_sure;
+        if self.lease.has_made_temp || wire.status == Status::Aborted {
+            return false;
+        }
+        self.lease.has_made_temp = is_sure;
+        // The lease's first statement may have been sent before that was known.
+        let is_late = self.lease.effects.contains(Effects::MAKES_TEMP)
+            && !self.lease.has_new_plans
+            && traits.contains(Traits::RUNS_CODE);
+        had_schema && (is_sure || is_late || effects.contains(Effects::MAKES_TEMP))
+    }
+
+    /// Whether a function's plan may hold a literal that was read by other settings than this lease's.
+    fn may_misread_a_date(&mut self, class: Class) -> bool {
+        let is_first = class.effects.contains(Effects::HAS_DATE)
+            && !(self.lease.has_new_plans && self.lease.effects.contains(Effects::SPOILS_PLANS));
+        let may =
+            is_first && (class.traits.contains(Traits::CHANGES_READING) || self.reads_otherwise());
+        if may {
+            // Nor may the next lease meet what this one plans.
+            self.lease.effects |= Effects::SPOILS_PLANS;
+        }
+        may
+    }
+
+    fn reads_otherwise(&self) -> bool {
+        let wire = self.line.pump.wire();
+        self.lease.traits.contains(Traits::CHANGES_READING)
+            || (!wire.owed.cleaning && wire.reading != self.reading)
     }
 
     /// Notes if the server has shown another search path or role than the lease began with.

@@ -35,6 +35,7 @@ impl Link {
 
     /// Runs a call. If it is the lease's first and surely did not run, a new connection may stand in.
     pub(crate) async fn call(&mut self, call: Call<'_>) -> Result<Reply> {
+        self.line.start_call();
         let span = self.span(call.sql);
         let work = pin!(async {
             let mut may_reopen = !self.lease.has_run;
@@ -119,7 +120,6 @@ impl Link {
     /// Fails unless a statement would now run where the borrower believes that it does.
     pub(super) async fn get_ready(&mut self) -> Result<()> {
         self.lease.is_used = true;
-        self.line.is_cancelled.iter().for_each(|it| _ = it.send_replace(false));
         self.settle().await;
         let wire = self.line.pump.wire();
         if let Some(loss) = wire.loss() {
@@ -189,6 +189,9 @@ impl Link {
         traits: Traits,
         manner: Manner,
     ) -> Result<Reply> {
+        if self.line.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
         self.announce(manner, traits);
         let runs_whole = statement.is_some() && matches!(manner, Manner::Plain | Manner::Shielded);
         self.watch_scope(call, runs_whole, traits);

@@ -19,13 +19,22 @@ use super::Connection;
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct CancelToken(watch::Sender<bool>);
+pub struct CancelToken(pub(super) watch::Sender<Cancel>);
+
+/// How far the cancelling of the call in progress has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Cancel {
+    #[default]
+    No,
+    Asked,
+    Sent,
+}
 
 impl CancelToken {
-    /// Stops the call in progress, if there is one and it goes on for another 200 ms. That call then
-    /// fails with `SqlState::QUERY_CANCELED`, and its connection is kept.
+    /// Stops the call or the stream in progress, if there is one. Unless that ends first, it fails
+    /// with the code `SqlState::QUERY_CANCELED`. The lease can go on.
     pub fn cancel_query(&self) {
-        self.0.send_replace(true);
+        self.0.send_replace(Cancel::Asked);
     }
 }
 
@@ -35,6 +44,6 @@ impl Connection {
     pub fn cancel_token(&mut self) -> CancelToken {
         let link = self.link();
         link.lease.is_used = true;
-        CancelToken(link.line.is_cancelled.get_or_insert_default().clone())
+        link.line.token.get_or_insert_with(|| CancelToken(watch::Sender::default())).clone()
     }
 }

@@ -33,7 +33,7 @@ const WAIT_FOR_SESSION: Duration = Duration::from_millis(500);
 pub(crate) struct Shared {
     pub(super) config: Arc<Config>,
     pub(super) hosts: Hosts,
-    pub(super) schema: Schema,
+    pub(super) schema: Arc<Schema>,
     servers: Vec<Arc<Server>>,
 }
 
@@ -69,7 +69,7 @@ impl Shared {
         };
         Arc::new(Self {
             hosts: Hosts::new(config.hosts.len(), config.choice()),
-            schema: Schema::new(),
+            schema: Schema::new().into(),
             servers: config.hosts.iter().map(server).collect(),
             config,
         })

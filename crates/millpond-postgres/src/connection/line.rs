@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{Either, select};
+use futures::future::{Either, join, select};
 use millpond::Timer;
 use millpond_driver::{Monitor, Sighting, Stall, stop_after_grace, supervise};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 use tokio_postgres::error::SqlState;
 
+use super::cancel_token::{Cancel, CancelToken};
 use super::dial::{Route, Server};
 use super::inspector::{Action, Identity, Inspector};
 use crate::wire::{Pump, Status, Uploads};
@@ -39,8 +40,8 @@ pub(crate) struct Line {
     pub(super) contact: Contact,
     /// Whether a cancel request may be on its way.
     pub(super) is_stopping: bool,
-    /// Whether a token has asked to stop the call in progress, if the lease has given one out.
-    pub(super) is_cancelled: Option<watch::Sender<bool>>,
+    /// If the lease has given one out.
+    pub(super) token: Option<CancelToken>,
 }
 
 /// How to get at the session from outside.
@@ -78,7 +79,16 @@ impl Line {
         let (uploads, cancelling) = (pump.uploads(), Arc::default());
         let contact =
             Contact { server, route, identity, key, monitor, is_pooled, uploads, cancelling };
-        Self { pump, timer: Timer::new(), contact, is_stopping: false, is_cancelled: None }
+        Self { pump, timer: Timer::new(), contact, is_stopping: false, token: None }
+    }
+
+    /// Forgets what the token has asked of earlier calls.
+    pub(super) fn start_call(&self) {
+        self.token.iter().for_each(|token| _ = token.0.send_replace(Cancel::No));
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| *token.0.borrow() != Cancel::No)
     }
 
     /// Runs one of the client's calls. If `is_last` holds of its output, the rest of the reply is
@@ -90,7 +100,7 @@ impl Line {
         call: Pin<&mut impl Future<Output = T>>,
         is_last: fn(&T) -> bool,
     ) -> Result<T, Stall> {
-        let Self { pump, timer, contact, is_stopping, is_cancelled } = self;
+        let Self { pump, timer, contact, is_stopping, token } = self;
         let call = async {
             let output = pump.drive(call).await;
             if is_last(&output) {
@@ -100,9 +110,10 @@ impl Line {
         };
         let outcome = {
             let call = pin!(call);
-            let call = pin!(match is_cancelled {
+            let call = pin!(match token {
                 None => Either::Left(call),
-                Some(asked) => Either::Right(Box::pin(contact.stop_if(asked, is_stopping, call))),
+                Some(token) =>
+                    Either::Right(Box::pin(contact.stop_if_asked(token, is_stopping, call))),
             });
             supervise(timer, limit, call, || contact.look()).await
         };
@@ -165,19 +176,25 @@ impl Contact {
         })
     }
 
-    /// Sees a call to its end, and stops its statement once that is `asked` for.
-    async fn stop_if<T>(
+    /// Sees a call to its end, and stops its statement once the token asks for that.
+    async fn stop_if_asked<T>(
         &self,
-        asked: &watch::Sender<bool>,
+        CancelToken(state): &CancelToken,
         is_stopping: &mut bool,
         mut call: Pin<&mut impl Future<Output = T>>,
     ) -> T {
-        let asking = async { _ = asked.subscribe().wait_for(|&is_asked| is_asked).await };
-        if let Either::Left((output, _)) = select(call.as_mut(), pin!(asking)).await {
+        let asking = async { _ = state.subscribe().wait_for(|&it| it != Cancel::No).await };
+        if let Either::Right((output, _)) = select(pin!(asking), call.as_mut()).await {
             return output;
         }
         *is_stopping = true;
-        stop_after_grace(call, || self.stop(Fate::Stopped)).await.0
+        // The steps of a stream may each end within the grace.
+        let first = async {
+            if state.send_replace(Cancel::Sent) == Cancel::Asked {
+                self.stop(Fate::Stopped).await;
+            }
+        };
+        join(stop_after_grace(call, || self.stop(Fate::Stopped)), first).await.0.0
     }
 
     async fn stop(&self, fate: Fate) {

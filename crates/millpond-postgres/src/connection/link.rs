@@ -11,7 +11,7 @@ use super::dial::Shared;
 use super::line::{Fate, Line};
 use super::transaction::Guard;
 use crate::analysis::{Effects, Traits, traits_of_setting};
-use crate::session::{Code, Statements};
+use crate::session::{Code, Reading, Statements};
 use crate::wire::Status;
 use crate::{Error, Result, Tenant};
 
@@ -27,8 +27,7 @@ pub(crate) struct Link {
     pub(super) code: Arc<Code>,
     /// Whether an earlier lease has run anything.
     pub(super) has_served: bool,
-    /// Whether it is this connection's turn to read the catalogue.
-    pub(super) reads_catalogue: bool,
+    pub(super) catalogue_turn: Option<Reading>,
     /// The settings by which the cached statements' literals were read.
     pub(super) reading: [Vec<u8>; 4],
     /// The search path and the role that a lease with no tenant starts from.
@@ -52,9 +51,11 @@ pub(super) struct LeaseState {
     pub(super) traits: Traits,
     /// Those of all the code that its statements may have run.
     pub(super) effects: Effects,
-    /// Whether the server's plans from earlier leases are gone.
+    /// Whether it has surely made a temporary table.
+    pub(super) has_made_temp: bool,
+    /// Whether the server has dropped its plans during it.
     pub(super) has_new_plans: bool,
-    /// Its calls while the catalogue was unread.
+    /// Its calls while a reading of the catalogue was due.
     pub(super) early_calls: usize,
     /// Whether a function may have changed the search path or the role without being asked after.
     pub(super) may_have_strayed: bool,
@@ -82,7 +83,7 @@ impl Link {
             schema_version: shared.schema.version(),
             code: shared.schema.code(),
             has_served: false,
-            reads_catalogue: false,
+            catalogue_turn: None,
             last_request: None,
             doubts_host: false,
             lease: LeaseState::default(),
@@ -113,7 +114,7 @@ impl Link {
                 other => Error::not_connected(other),
             })?;
         fresh.lease = std::mem::take(&mut self.lease);
-        fresh.line.is_cancelled = self.line.is_cancelled.take();
+        fresh.line.token = self.line.token.take();
         *self = fresh;
         let mut wire = self.line.pump.wire();
         (wire.tenant, wire.owed.tenant) = (self.lease.tenant.clone(), true);

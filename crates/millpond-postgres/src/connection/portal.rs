@@ -86,6 +86,7 @@ impl Connection {
 
 impl Link {
     async fn fetch(&mut self, portal: &Portal, max_rows: i32, want: Want) -> Result<Reply> {
+        self.line.start_call();
         self.get_ready().await?;
         // The client believes that it runs the statement, and the wire sends a fetch instead.
         let statement = &portal.statement.described;

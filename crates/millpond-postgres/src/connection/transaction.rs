@@ -277,6 +277,7 @@ impl Link {
     /// If it fails, the caller drops the level.
     pub(crate) async fn commit_level(&mut self, depth: usize) -> Result<()> {
         self.get_ready().await?;
+        self.line.start_call();
         if self.line.pump.wire().status == Status::Aborted {
             return Err(Error::TransactionEnded { code: self.lease.guard.error.clone() });
         }

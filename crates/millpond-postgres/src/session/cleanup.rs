@@ -24,12 +24,14 @@ const STEPS: [&str; 7] = [
     "DISCARD SEQUENCES",
 ];
 const SET: &str = "SELECT pg_catalog.set_config($1, $2, $3)";
-/// Only an error tells whether there is a connection with no name.
+/// Only an error tells whether there is a connection with no name. Rights are lacking only where
+/// they could not be read.
 const UNLINK: &str = "DO $$ DECLARE home text; BEGIN \
     FOR home IN SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'dblink' LOOP \
     EXECUTE pg_catalog.format('SELECT %1$s.dblink_disconnect(pg_catalog.unnest(%1$s.dblink_get_connections()))', home); \
     BEGIN EXECUTE pg_catalog.format('SELECT %s.dblink_disconnect()', home); \
-    EXCEPTION WHEN connection_does_not_exist THEN END; END LOOP; END $$";
+    EXCEPTION WHEN connection_does_not_exist THEN END; END LOOP; \
+    EXCEPTION WHEN insufficient_privilege THEN END $$";
 const ASK_TEMP: &str = "SELECT $1::text WHERE pg_catalog.pg_my_temp_schema() <> 0";
 /// The answer to that, by which it is told from the cleaning's other rows.
 const HAS_TEMP: &str = "millpond: has a temporary schema";
@@ -43,6 +45,9 @@ pub(crate) struct Cleanup {
     is_shared: bool,
     /// Drops the statements that `PREPARE` has made since the set-up.
     deallocate: String,
+    /// Fails if there are any.
+    check_prepared: String,
+    has_login_role: bool,
     /// Kept apart from the steps, so that a tenant can share the transaction.
     begin: Script,
     steps: Script,
@@ -91,13 +96,16 @@ impl Cleanup {
         setup()
             .filter(|it| !it.is(0, "prepare load"))
             .for_each(|it| cleanup.restoring.run(it.text));
+        let kept = setup().filter(|it| it.is(0, "prepare")).count();
+        let check_prepared = format!(
+            "SELECT 1 / (pg_catalog.count(*) <= {kept})::int FROM pg_catalog.pg_prepared_statement() WHERE from_sql"
+        );
         let deallocate = format!(
             "DO $$ DECLARE made text; BEGIN FOR made IN SELECT name FROM pg_catalog.pg_prepared_statement() \
-             WHERE from_sql ORDER BY prepare_time OFFSET {} \
-             LOOP EXECUTE pg_catalog.format('DEALLOCATE %I', made); END LOOP; END $$",
-            setup().filter(|it| it.is(0, "prepare")).count()
+             WHERE from_sql ORDER BY prepare_time OFFSET {kept} \
+             LOOP EXECUTE pg_catalog.format('DEALLOCATE %I', made); END LOOP; END $$"
         );
-        Self { preparing, deallocate, is_shared, ..cleanup }
+        Self { preparing, deallocate, check_prepared, has_login_role, is_shared, ..cleanup }
     }
 
     /// Adds the cleaning and the tenant. Returns how many of those statements are the cleaning's.
@@ -125,8 +133,14 @@ impl Cleanup {
     /// No rollback undoes these, so once is enough for a session of our own.
     fn write_remedies(&mut self, script: &mut Script) {
         let effects = if self.is_shared { self.effects } else { std::mem::take(&mut self.effects) };
+        if self.has_login_role && !effects.is_empty() {
+            // The rights that the pool has looked up are the account's own.
+            script.run("SET LOCAL ROLE NONE");
+        }
         if effects.contains(Effects::PREPARES) {
             script.run(&self.deallocate);
+        } else if effects.contains(Effects::PREPARES_FOR_GOOD) && !self.is_shared {
+            script.run(&self.check_prepared);
         }
         if effects.contains(Effects::LINKS) {
             script.run(UNLINK);

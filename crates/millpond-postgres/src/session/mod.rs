@@ -3,11 +3,13 @@
 mod cleanup;
 mod code;
 mod schema;
+mod search;
 mod statements;
 mod tenant;
 
 pub(crate) use cleanup::Cleanup;
-pub(crate) use code::{Code, Search};
-pub(crate) use schema::{Checksums, Schema};
+pub(crate) use code::Code;
+pub(crate) use schema::{Checksums, Finding, Reading, Schema};
+pub(crate) use search::Search;
 pub(crate) use statements::{Key, Statements};
 pub use tenant::Tenant;

@@ -6,7 +6,7 @@
 //! and after a change what [`Code`] the database has.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use crate::analysis::Effects;
 const PAUSE: Duration = Duration::from_secs(3);
 /// On a large catalogue, the pause is this many times as long as a reading takes.
 const PAUSE_FACTOR: u32 = 30;
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Schema {
     /// Counts the changes that may have happened.
@@ -27,20 +27,36 @@ pub(crate) struct Schema {
     started: Instant,
     /// In milliseconds since `started`.
     next_reading: AtomicU64,
+    is_being_read: AtomicBool,
 }
 
 struct Known {
-    /// Those of the schema and of the code, as the last reading found them.
     checksums: Checksums,
-    code: Option<Arc<Code>>,
-    /// Stands in for `code`, from the start or a lease's change of it until the next reading.
-    unread: Option<Arc<Code>>,
-    /// Counts those changes, so that a reading which began before one is not believed.
-    edition: u64,
+    code: Arc<Code>,
+    /// Serves in place of `code` from the start, or from a lease's change of it, until the next reading.
+    stand_in: Option<Arc<Code>>,
+    /// Counts those changes, since a reading that began before one does not settle it.
+    changes: u64,
 }
 
-/// `None` for one that the account was denied.
+/// Of the schema and of the code. `None` for one that could not be read.
 pub(crate) type Checksums = [Option<i64>; 2];
+
+/// The turn to read the catalogue, which passes to another connection if it is dropped.
+pub(crate) struct Reading {
+    schema: Arc<Schema>,
+    pub(crate) before: Checksums,
+    changes: u64,
+}
+
+/// What a reading has learnt of the code.
+pub(crate) enum Finding {
+    Same,
+    New(Code),
+    Refused,
+    /// The connection was lost, or the time ran out.
+    Nothing,
+}
 
 impl Schema {
     /// Covers the names and types of columns, and the values of enums. The server's own objects,
@@ -55,17 +71,15 @@ impl Schema {
 
     /// The first reading is due when the first lease ends.
     pub(crate) fn new() -> Self {
+        let code = Arc::new(Code::none());
+        let stand_in = Some(code.until_read().into());
         Self {
             version: AtomicU64::new(0),
-            known: Mutex::new(Known {
-                checksums: [None; 2],
-                code: None,
-                unread: Some(Code::unread().into()),
-                edition: 0,
-            }),
+            known: Mutex::new(Known { checksums: [None; 2], code, stand_in, changes: 0 }),
             effects: AtomicU16::new(0),
             started: Instant::now(),
             next_reading: AtomicU64::new(0),
+            is_being_read: AtomicBool::new(false),
         }
     }
 
@@ -80,13 +94,13 @@ impl Schema {
     /// The version changes whenever this does.
     pub(crate) fn code(&self) -> Arc<Code> {
         let known = self.known();
-        known.unread.clone().or_else(|| known.code.clone()).expect("one of them is always there")
+        known.stand_in.as_ref().unwrap_or(&known.code).clone()
     }
 
     pub(crate) fn note_new_code(&self) {
-        let mut known = self.known();
-        known.unread.get_or_insert_with(|| Code::unread().into());
-        known.edition += 1;
+        let known = &mut *self.known();
+        known.stand_in.get_or_insert_with(|| known.code.until_read().into());
+        known.changes += 1;
         self.note_change();
         self.next_reading.store(0, Relaxed);
     }
@@ -96,41 +110,13 @@ impl Schema {
         Effects::from_bits_retain(self.effects.fetch_or(effects.bits(), Relaxed)) | effects
     }
 
-    /// True for the one caller that is to make a reading which is due.
-    pub(crate) fn claim_reading(&self) -> bool {
-        let due = self.next_reading.load(Relaxed);
-        self.after(Duration::ZERO) >= due
-            && (self.next_reading)
-                .compare_exchange(due, self.after(PAUSE_AFTER_FAILURE), Relaxed, Relaxed)
-                .is_ok()
-    }
-
-    /// What a reading needs to know before it begins.
-    pub(crate) fn edition_and_checksums(&self) -> (u64, Checksums) {
-        let known = self.known();
-        (known.edition, known.checksums)
-    }
-
-    /// `code` is `None` if it has not changed or could not be read.
-    pub(crate) fn note_reading(
-        &self,
-        edition: u64,
-        checksums: Checksums,
-        code: Option<Code>,
-        took: Duration,
-    ) {
-        let mut known = self.known();
-        if known.edition != edition {
-            return;
-        }
-        let code = code.or_else(|| known.code.is_none().then(Code::unreadable));
-        let code = code.filter(|code| known.code.as_deref() != Some(code));
-        if known.unread.take().is_some() || code.is_some() || known.checksums[0] != checksums[0] {
-            self.note_change();
-        }
-        known.checksums = checksums;
-        known.code = code.map(Arc::new).or(known.code.take());
-        self.next_reading.store(self.after(PAUSE.max(took * PAUSE_FACTOR)), Relaxed);
+    /// Gives the turn to one caller, if a reading is due.
+    pub(crate) fn claim_reading(self: &Arc<Self>) -> Option<Reading> {
+        let is_due = self.after(Duration::ZERO) >= self.next_reading.load(Relaxed);
+        (is_due && !self.is_being_read.swap(true, Acquire)).then(|| {
+            let known = self.known();
+            Reading { schema: self.clone(), before: known.checksums, changes: known.changes }
+        })
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -139,5 +125,37 @@ impl Schema {
 
     fn after(&self, pause: Duration) -> u64 {
         (self.started.elapsed() + pause).as_millis() as u64
+    }
+}
+
+impl Reading {
+    pub(crate) fn finish(self, checksums: Checksums, finding: Finding, took: Duration) {
+        let (schema, mut known) = (&self.schema, self.schema.known());
+        let found = match finding {
+            Finding::New(code) => Some(code),
+            Finding::Refused => Some(known.code.without_catalogue()),
+            Finding::Nothing if known.stand_in.is_some() => Some(known.code.without_catalogue()),
+            Finding::Same | Finding::Nothing => None,
+        };
+        let new = found.and_then(|found| found.replacing(&known.code));
+        if new.is_some() || known.stand_in.is_some() || known.checksums[0] != checksums[0] {
+            schema.note_change();
+        }
+        known.code = new.map_or_else(|| known.code.clone(), Arc::new);
+        // Without its checksum, the code is searched again next time.
+        known.checksums = [checksums[0], checksums[1].filter(|_| !known.code.is_guess)];
+        if known.changes == self.changes {
+            let pause = (took * PAUSE_FACTOR).clamp(PAUSE, LONGEST_PAUSE);
+            schema.next_reading.store(schema.after(pause), Relaxed);
+            known.stand_in = None;
+        } else {
+            known.stand_in = Some(known.code.until_read().into());
+        }
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.schema.is_being_read.store(false, Release);
     }
 }

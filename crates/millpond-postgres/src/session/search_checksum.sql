@@ -5,7 +5,8 @@ SELECT pg_catalog.sum(pg_catalog.hashtext(version::text)) FROM (
     UNION ALL SELECT xmin FROM pg_catalog.pg_rewrite
     UNION ALL SELECT xmin FROM pg_catalog.pg_policy
     UNION ALL SELECT xmin FROM pg_catalog.pg_attrdef
-    UNION ALL SELECT xmin FROM pg_catalog.pg_constraint WHERE conbin IS NOT NULL
+    UNION ALL SELECT xmin FROM pg_catalog.pg_constraint WHERE conbin IS NOT NULL OR confrelid <> 0
+    UNION ALL SELECT xmin FROM pg_catalog.pg_inherits
     UNION ALL SELECT xmin FROM pg_catalog.pg_trigger WHERE NOT tgisinternal
     UNION ALL SELECT xmin FROM pg_catalog.pg_language
 ) objects (version)
