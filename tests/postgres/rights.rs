@@ -77,9 +77,11 @@ async fn remedies_work_on_a_standby_for_an_ordinary_account() {
     let standby = primary.standby();
     let url = db.url_of_role().replace(&primary.port().to_string(), &standby.port().to_string());
     let pool = informed(at(url)).await;
+    let prepare = async || pool.execute("SELECT run($1)", &[&"PREPARE p AS SELECT"]).await.unwrap();
+    prepare().await;
     let process = text(&pool, PROCESS).await;
     for _ in 0..3 {
-        pool.execute("SELECT run($1)", &[&"PREPARE p AS SELECT"]).await.unwrap();
+        prepare().await;
     }
     assert_eq!(by_tenant(&pool, "shop()").await, ["1", "2", "3"]);
     assert_eq!(text(&pool, PROCESS).await, process);

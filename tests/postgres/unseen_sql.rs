@@ -14,18 +14,22 @@ async fn give(db: &Database, sql: &str) {
 
 #[tokio::test]
 async fn its_prepared_statement_and_its_seed_do_not_reach_the_next_borrower() {
-    each_way(RUN, async |db, pool| {
-        give(db, "PREPARE p AS SELECT; SELECT setseed(0.5)").await;
-        let mut numbers = Vec::new();
-        for sql in ["SELECT run()", BLOCK].repeat(2) {
+    for sql in ["SELECT run()", BLOCK] {
+        let db = Database::new().await;
+        db.run(RUN).await;
+        give(&db, "PREPARE p AS SELECT; SELECT setseed(0.5)").await;
+        let (pool, mut numbers, mut processes) =
+            (informed(at(&db.url)).await, Vec::new(), Vec::new());
+        for _ in 0..4 {
             pool.batch_execute(sql).await.unwrap();
-            let number = text(pool, "random()").await;
+            let number = text(&pool, "random()").await;
             assert!(!numbers.contains(&number), "{sql}");
             numbers.push(number);
+            processes.push(text(&pool, PROCESS).await);
         }
         assert_eq!(code(pool.batch_execute("EXECUTE p").await), "26000");
-    })
-    .await;
+        assert_eq!(processes[0], processes[3], "only the first time costs a connection");
+    }
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ impl Link {
             self.catalogue_turn = self.shared.schema.claim_reading();
         }
         self.has_served |= lease.has_run;
-        wire.cleanup.effects |= lease.effects;
+        wire.cleanup.remedies.effects |= lease.effects;
         wire.end_lease(lease.has_run);
         !wire.is_resting()
     }

@@ -16,7 +16,8 @@ impl Link {
             || self.lease.traits.contains(Traits::CHANGES_PREPARING)
             || (self.lease.may_have_strayed && !wire.owed.cleaning)
             || self.lease.effects.intersects(Effects::SPOILS_PLANS | Effects::SETS_SCOPE_LATE)
-            || (self.lease.effects.contains(Effects::MAKES_TEMP) && wire.cleanup.has_temp_schema)
+            || (self.lease.effects.contains(Effects::MAKES_TEMP)
+                && wire.cleanup.remedies.has_temp_schema)
             || (self.code.is_stand_in && self.lease.has_run)
             || wire.repeats_statements
             || may_misread)
@@ -41,7 +42,7 @@ impl Link {
         self.lease.has_new_plans = true;
         let can_clean = !self.lease.has_run || (wire.is_shared && wire.status == Status::Idle);
         if can_clean {
-            wire.cleanup.effects |= Effects::SPOILS_PLANS;
+            wire.cleanup.remedies.effects |= Effects::SPOILS_PLANS;
             wire.owed.cleaning = true;
         } else {
             wire.send(&["DISCARD PLANS"]);
@@ -55,8 +56,8 @@ impl Link {
             || (effects.contains(Effects::MAKES_TEMP) && !effects.contains(Effects::RUNS_ANY));
         let mut wire = self.line.pump.wire();
         // Unseen SQL seldom makes one, and the next cleaning finds out if it has.
-        let had_schema = wire.cleanup.has_temp_schema || (wire.is_shared && is_sure);
-        wire.cleanup.has_temp_schema |= is_sure;
+        let had_schema = wire.cleanup.remedies.has_temp_schema || (wire.is_shared && is_sure);
+        wire.cleanup.remedies.has_temp_schema |= is_sure;
         if self.lease.has_made_temp || wire.status == Status::Aborted {
             return false;
         }

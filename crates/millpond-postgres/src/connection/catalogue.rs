@@ -112,11 +112,11 @@ impl Link {
         if self.shared.config.has_transaction_pooler {
             // Any client may have had the session. Before the first reading, the server could refuse a remedy.
             let missed = if self.code.edition == 0 { Effects::empty() } else { self.code.missed() };
-            self.line.pump.wire().cleanup.effects =
+            self.line.pump.wire().cleanup.remedies.effects =
                 missed | self.shared.schema.share(self.lease.effects);
         } else if (is_new || (self.code.is_stand_in && !has_run)) && (self.has_served || has_run) {
             let (missed, mut wire) = (self.code.missed(), self.line.pump.wire());
-            wire.cleanup.effects |= missed;
+            wire.cleanup.remedies.effects |= missed;
             wire.owed.cleaning |= !has_run && !missed.is_empty();
             if has_run {
                 self.lease.effects |= missed & Effects::SETS_SCOPE_LATE;

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use millpond::Timer;
@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     pub(super) config: Arc<Config>,
     pub(super) hosts: Hosts,
     pub(super) schema: Arc<Schema>,
+    /// Whether a cleaning has met a statement that unseen SQL had prepared.
+    pub(super) has_failed_check: Arc<AtomicBool>,
     servers: Vec<Arc<Server>>,
 }
 
@@ -70,6 +72,7 @@ impl Shared {
         Arc::new(Self {
             hosts: Hosts::new(config.hosts.len(), config.choice()),
             schema: Schema::new().into(),
+            has_failed_check: Arc::default(),
             servers: config.hosts.iter().map(server).collect(),
             config,
         })

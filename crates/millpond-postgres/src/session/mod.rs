@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod code;
+mod remedies;
 mod schema;
 mod search;
 mod statements;

@@ -72,7 +72,7 @@ impl Wire {
             if matches!(tag, b'C' | b'I') {
                 self.take_acknowledgement();
             } else if tag == b'D' {
-                self.cleanup.note_row(body);
+                self.cleanup.remedies.note_row(body);
             }
             return false;
         }
@@ -174,6 +174,7 @@ impl Wire {
         if is_fatal {
             self.lose(field(body, b'M'));
         } else if flight.cleaning > 0 {
+            self.cleanup.remedies.note_failure(self.error.as_ref());
             self.lose(format_args!("cleaning the session failed: {}", field(body, b'M')));
         } else if flight.opening > 0 && kind == Kind::Simple {
             // The server skips all up to a Sync, and a simple query has none. A pooler now counts
