@@ -168,3 +168,15 @@ async fn token_stops_a_call_that_waits_behind_a_dropped_one() {
     };
     assert_eq!(code(tokio::join!(lease.execute(INSERT, &[&1]), cancel).0), "57014");
 }
+
+#[tokio::test]
+async fn lease_behind_a_pooler_goes_on_after_a_token_that_came_too_late() {
+    let db = Database::new().await;
+    let bouncer = PgBouncer::start(&SERVER, "session", 2);
+    let mut lease = informed(at(bouncer.url(&db.url))).await.acquire().await.unwrap();
+    let token = lease.cancel_token();
+    tokio::join!(biased; lease.batch_execute("SELECT 1"), async { token.cancel_query() })
+        .0
+        .unwrap();
+    assert_eq!(text(&mut lease, "2").await, "2");
+}

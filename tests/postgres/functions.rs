@@ -189,62 +189,12 @@ async fn watching_the_role_costs_no_cache_after_a_later_tenant_or_a_text() {
 }
 
 #[tokio::test]
-async fn search_that_takes_longer_than_a_reset_may_costs_no_connection() {
-    let db = Database::new().await;
-    let pool = Pool::builder(at(&db.url)).max_size(1).ping_timeout(ms(2000));
-    let pool = PostgresPool::from(pool.acquire_timeout(PATIENCE).build().unwrap());
-    let mut lease = pool.acquire().await.unwrap();
-    let process = text(&mut lease, PROCESS).await;
-    db.run("BEGIN; LOCK pg_rewrite").await;
-    drop(lease);
-    sleep(ms(2500)).await;
-    db.run("COMMIT").await;
-    assert_eq!(text(&pool, PROCESS).await, process);
-}
-
-#[tokio::test]
 async fn statement_that_a_temporary_function_prepares_is_gone_for_the_next_borrower() {
     let db = Database::new().await;
     let pool = db.pool_of(1);
     let sql = "CREATE FUNCTION pg_temp.f() RETURNS void LANGUAGE plpgsql
         AS 'BEGIN PREPARE a AS SELECT 1; END'; SELECT pg_temp.f(); EXECUTE a";
     pool.batch_execute(sql).await.unwrap();
-    assert_eq!(code(pool.batch_execute("EXECUTE a").await), "26000");
-}
-
-#[tokio::test]
-async fn one_connection_searches_while_the_others_serve_with_every_remedy() {
-    let db = Database::new().await;
-    db.run(
-        "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
-    )
-    .await;
-    let pool = db.pool_of(3);
-    text(&pool, "1").await;
-    fill(pool.pool(), 3).await;
-    let lease = pool.acquire().await.unwrap();
-    lease.batch_execute("ALTER FUNCTION f RENAME TO g").await.unwrap();
-    db.run("BEGIN; LOCK pg_policy").await;
-    drop(lease);
-    for _ in 0..9 {
-        pool.batch_execute("SELECT g()").await.unwrap();
-    }
-    let held_up = "SELECT FROM pg_locks JOIN pg_database d ON d.oid = database \
-        WHERE NOT granted AND datname = current_database()";
-    eventually!(db.admin.execute(held_up, &[]).await.unwrap() == 1);
-    assert_eq!(pool.pool().stats().created, 3);
-}
-
-#[tokio::test]
-async fn statement_of_a_function_that_its_own_lease_drops_is_gone_for_the_next_borrower() {
-    let db = Database::new().await;
-    db.run(
-        "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN PREPARE a AS SELECT 1; END'",
-    )
-    .await;
-    let pool = db.pool_of(1);
-    text(&pool, "1").await;
-    pool.batch_execute("SELECT f(); DROP FUNCTION f; CREATE VIEW v AS SELECT 1").await.unwrap();
     assert_eq!(code(pool.batch_execute("EXECUTE a").await), "26000");
 }
 

@@ -10,6 +10,7 @@ mod handle;
 mod plans;
 mod poolers;
 mod reaching;
+mod readings;
 mod reports;
 mod rights;
 mod round_trips;

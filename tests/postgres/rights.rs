@@ -101,3 +101,27 @@ async fn account_without_blocks_loses_a_connection_only_if_something_was_prepare
         assert_eq!(text(&pool, PROCESS).await == process, is_kept, "{sql}");
     }
 }
+
+#[tokio::test]
+async fn account_without_blocks_or_catalogue_is_served_in_transaction_mode() {
+    let db = Database::new().await;
+    db.run("REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC; REVOKE ALL ON pg_proc FROM PUBLIC").await;
+    let pool = pool_of(1, at(db.url_of_role() + "?pgbouncer=true"));
+    for _ in 0..3 {
+        text(&pool, "1").await;
+    }
+}
+
+#[tokio::test]
+async fn connection_that_is_given_up_on_purpose_is_replaced_at_the_accounts_limit() {
+    let db = Database::new().await;
+    db.run("ALTER ROLE $role CONNECTION LIMIT 1").await;
+    let pool = pool_of(1, at(db.url_of_role()));
+    let mut lease = pool.acquire().await.unwrap();
+    lease.set_tenant(Tenant::new().set("app.n", 1)).unwrap();
+    // The old session drops these as it ends.
+    let scratch = (0..50).map(|n| format!("CREATE TEMP TABLE s{n} (word text);"));
+    lease.batch_execute(&scratch.collect::<String>()).await.unwrap();
+    lease.set_tenant(Tenant::new().set("app.n", 2)).unwrap();
+    text(&mut lease, "1").await;
+}

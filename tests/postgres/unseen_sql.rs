@@ -77,3 +77,19 @@ async fn block_leaves_nothing_for_another_connection_to_a_poolers_session() {
     let seeding = leases[0].batch_execute("SELECT setseed(0.5)").await;
     assert!(matches!(seeding, Err(Error::NeedsSession(_))));
 }
+
+#[tokio::test]
+async fn failed_check_behind_a_dropped_first_call_does_not_end_the_lease() {
+    let db = Database::new().await;
+    db.run(
+        "CREATE FUNCTION run(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; END'",
+    )
+    .await;
+    let proxy = Proxy::to(SERVER.port());
+    let pool = informed(at(proxy.url(&db.url))).await;
+    pool.execute("SELECT run($1)", &[&"PREPARE p AS SELECT"]).await.unwrap();
+    let lease = pool.acquire().await.unwrap();
+    proxy.delay(ms(20));
+    assert!(within(ms(5), lease.batch_execute("SELECT 1")).await.is_none());
+    lease.batch_execute("SELECT 2").await.unwrap();
+}

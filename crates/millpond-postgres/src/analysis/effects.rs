@@ -26,10 +26,9 @@ bitflags::bitflags! {
         const LASTS = 1 << 8;
         /// It runs SQL that is not in its source, and so may call any function.
         const RUNS_ANY = 1 << 9;
-        /// It may prepare, and the account may not run the block that deallocates.
-        const PREPARES_FOR_GOOD = 1 << 10;
+
         /// It has a literal that may be a date, which a plan keeps as the settings then read it.
-        const HAS_DATE = 1 << 11;
+        const HAS_DATE = 1 << 10;
     }
 }
 

@@ -199,7 +199,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
                 || (is_temporary && !sentence.has("drop"))
                 || (starts("declare") && sentence.has("hold") && !sentence.has("without"))
                 || (sentence.has("set_config") && sentence.has("false"))
-                || sentence.has("setseed dblink_connect")
+                || (!is_utility && sentence.has("setseed dblink_connect"))
                 || sentence.has(SESSION_LOCKS),
         ),
     ]

@@ -51,16 +51,20 @@ impl Link {
         let mut wire = self.line.pump.wire();
         let is_free = lease.has_run && !wire.is_busy() && !wire.is_spent && wire.loss().is_none();
         // A policy or a column's default can give code a new way to be reached.
-        let has_attached_code =
-            lease.traits.contains(Traits::MIGRATES) && !lease.effects.is_empty();
+        let has_attached_code = lease.traits.contains(Traits::MIGRATES)
+            && !self.code.everywhere.contains(lease.effects);
         if lease.traits.contains(Traits::DEFINES_CODE) || has_attached_code {
-            self.shared.schema.note_new_code();
+            self.shared.schema.note_new_code(lease.effects);
         }
         if is_free {
             self.catalogue_turn = self.shared.schema.claim_reading();
         }
         self.has_served |= lease.has_run;
         wire.cleanup.remedies.effects |= lease.effects;
+        if lease.early_calls > 0 && self.code.edition > 0 {
+            // What it ran may be dropped again before any reading sees it.
+            wire.cleanup.remedies.effects |= self.code.missed();
+        }
         wire.end_lease(lease.has_run);
         !wire.is_resting()
     }
@@ -69,7 +73,7 @@ impl Link {
     /// server takes longer than a reset may.
     pub(crate) async fn finish(&mut self) {
         // A lease that is discarded has not been through `condition`, and reads nothing.
-        let needs_reading = !self.lease.is_used && self.needs_reading();
+        let may_read = !self.lease.is_used && self.has_served;
         if self.lease.is_used {
             self.end_lease();
         }
@@ -78,8 +82,13 @@ impl Link {
             self.settle().await;
         }
         self.line.end_lost_session(fate);
-        if needs_reading && self.may_stay() {
-            Box::pin(self.read_catalogue()).await;
+        if may_read && self.may_stay() {
+            // If its lease ended with a request in flight, it has not asked for the turn yet.
+            self.catalogue_turn =
+                self.catalogue_turn.take().or_else(|| self.shared.schema.claim_reading());
+            if self.needs_reading() {
+                Box::pin(self.read_catalogue()).await;
+            }
         }
     }
 

@@ -34,7 +34,7 @@ impl Link {
         if wire.is_shared {
             self.shared.schema.share(self.lease.effects);
         } else {
-            wire.is_spent |= class.effects.contains(Effects::LASTS);
+            wire.is_spent |= self.must_close_after(class.effects);
         }
         if !needs_new_plans || wire.status == Status::Aborted {
             return false;

@@ -1,7 +1,9 @@
 //! One call of the borrower, from its text to its reply.
 
 use std::pin::pin;
+use std::time::Duration;
 
+use millpond::Timer;
 use millpond_driver::{Stall, call_span};
 use tokio_postgres as client;
 use tokio_postgres::error::SqlState;
@@ -23,8 +25,11 @@ const READ_ONLY_ERRORS: [SqlState; 3] = [
     SqlState::FEATURE_NOT_SUPPORTED,
     SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
 ];
+const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
 /// How often a statement is sent while each time it proves out of date.
 const TRIES: usize = 8;
+/// Enough for each of a cleaning's remedies to be refused once.
+const REOPENS: usize = 4;
 
 impl Link {
     pub(super) fn span(&self, sql: &str) -> Span {
@@ -38,10 +43,15 @@ impl Link {
         self.line.start_call();
         let span = self.span(call.sql);
         let work = pin!(async {
-            let mut may_reopen = !self.lease.has_run;
+            let (is_first, mut reopened) = (!self.lease.has_run, 0);
             loop {
                 match self.attempt(call).await {
-                    Err(Error::NotConnected(_)) if std::mem::take(&mut may_reopen) => {
+                    Err(Error::NotConnected(_))
+                        if (is_first && reopened == 0)
+                            || (self.line.pump.wire().has_failed_cleaning
+                                && reopened < REOPENS) =>
+                    {
+                        reopened += 1;
                         Box::pin(self.reopen()).await?
                     }
                     outcome => return outcome,
@@ -54,6 +64,11 @@ impl Link {
     async fn attempt(&mut self, call: Call<'_>) -> Result<Reply> {
         self.get_ready().await?;
         self.follow_catalogue();
+        if !self.lease.has_run && self.line.pump.wire().is_spent {
+            // The server may have no room for a new session until this one has gone.
+            Box::pin(Timer::new().timeout(GOODBYE_LIMIT, self.quit())).await;
+            return Err(Error::not_connected("the session has something that no cleaning undoes"));
+        }
         let (typed, tenant) = (call.params.types(), self.lease.tenant.clone());
         let types = if typed.is_empty() { call.types } else { &typed };
         let scope = tenant.as_deref().map(Tenant::scope).unwrap_or_default();

@@ -1,5 +1,7 @@
 //! Stops a statement whose caller goes on waiting for it.
 
+use std::time::Instant;
+
 use tokio::sync::watch;
 
 use super::Connection;
@@ -26,15 +28,16 @@ pub struct CancelToken(pub(super) watch::Sender<Cancel>);
 pub(super) enum Cancel {
     #[default]
     No,
-    Asked,
+    Asked(Instant),
     Sent,
 }
 
 impl CancelToken {
-    /// Stops the call or the stream in progress, if there is one. Unless that ends first, it fails
-    /// with the code `SqlState::QUERY_CANCELED`. The lease can go on.
+    /// Stops the call or the stream in progress, if there is one. Unless that ends within about 200 ms, it
+    /// fails with the code `SqlState::QUERY_CANCELED`. The lease can go on, except where the statement ends
+    /// just as a pooler is passing the request on.
     pub fn cancel_query(&self) {
-        self.0.send_replace(Cancel::Asked);
+        self.0.send_replace(Cancel::Asked(Instant::now()));
     }
 }
 

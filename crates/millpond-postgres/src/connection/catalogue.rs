@@ -13,61 +13,75 @@ use crate::session::{Checksums, Finding, Schema, Search};
 
 /// Behind a pooler in transaction mode, nothing else would end a wait on a silent connection.
 const READING_LIMIT: Duration = Duration::from_secs(10);
-/// Compiling these queries takes longer than running them, and the URL's limit is the borrowers'.
-const SETTINGS: &str = "SET LOCAL jit = off; SET LOCAL statement_timeout = 0;";
-/// Only the first reading can tell whether a used session is fit for another lease. One that
-/// has waited this long for it is closed.
-const FIRST_READING_WAIT: Duration = Duration::from_secs(1);
+/// Compiling these queries takes longer than running them, and the URL's limits are the borrowers'.
+const SETTINGS: &str =
+    "SET LOCAL jit = off; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '1s';";
+/// Lost races, lack of resources, locks, cancels, and objects that are dropped meanwhile.
+const PASSING_ERRORS: [&str; 5] = ["40", "53", "55", "57", "XX"];
+/// Once a pool has waited this long for a reading that says which used sessions it may lend, it
+/// closes them instead.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A lease has no cache while a reading is due. After this many calls, it does not wait for
 /// a connection to come back and make it.
 const EARLY_CALLS: usize = 32;
 
 impl Link {
-    /// Whether it has to make a reading, or wait for the first, before it is lent again.
+    /// Whether it has to make a reading, or wait for one, before it is lent again.
     pub(super) fn needs_reading(&self) -> bool {
-        self.catalogue_turn.is_some()
-            || (self.has_served && self.code.edition == 0 && self.shared.schema.code().edition == 0)
+        self.catalogue_turn.is_some() || self.awaited_for().is_some()
+    }
+
+    fn awaited_for(&self) -> Option<Duration> {
+        // Behind a pooler in transaction mode, closing would not end a session.
+        let may_wait =
+            self.code.is_awaited && self.has_served && !self.shared.config.has_transaction_pooler;
+        may_wait.then(|| self.shared.schema.awaited_for()).flatten()
     }
 
     /// A loss shows in the next `condition`.
     pub(super) async fn read_catalogue(&mut self) {
         let started = Instant::now();
-        let found = Timer::new().timeout(READING_LIMIT, self.read_or_wait(started)).await;
-        if found.is_none() {
+        let found = Timer::new().timeout(READING_LIMIT, self.read_or_wait()).await;
+        let found = found.unwrap_or_else(|| {
             self.line.pump.wire().lose("reading the catalogue took too long");
             self.line.end_lost_session(Fate::Stopped);
-        }
-        if let Some(reading) = self.catalogue_turn.take() {
-            let found = found.flatten().filter(|_| self.line.pump.wire().loss().is_none());
-            let (checksums, finding) = found.unwrap_or((reading.before, Finding::Nothing));
+            let before = self.catalogue_turn.as_ref()?.before;
+            // It may always take that long, so a pool that knows no better has to guess.
+            Some((before, if self.code.is_stand_in { Finding::Unreadable } else { Finding::Same }))
+        });
+        if let (Some(reading), Some((checksums, finding))) = (self.catalogue_turn.take(), found) {
             reading.finish(checksums, finding, started.elapsed());
         }
     }
 
-    async fn read_or_wait(&mut self, started: Instant) -> Option<(Checksums, Finding)> {
+    async fn read_or_wait(&mut self) -> Option<(Checksums, Finding)> {
         // This rolls back what the lease has left open.
-        if self.ping().await.is_err() {
-            self.catalogue_turn = None;
-            return None;
-        }
-        while self.needs_reading() {
+        self.ping().await.ok()?;
+        loop {
             if let Some(reading) = &self.catalogue_turn {
-                return Some(self.read_since(reading.before).await);
-            } else if started.elapsed() > FIRST_READING_WAIT {
+                let found = self.read_since(reading.before).await;
+                if matches!(found.1, Finding::Nothing) {
+                    self.line.pump.wire().is_spent |= self.awaited_for().is_some();
+                }
+                return Some(found);
+            } else if self.awaited_for()? > LONGEST_WAIT {
                 self.line.pump.wire().is_spent = true;
-                break;
+                return None;
             }
-            Timer::new().timeout(FIRST_READING_WAIT / 200, pending::<()>()).await;
+            Timer::new().timeout(LONGEST_WAIT / 200, pending::<()>()).await;
             self.catalogue_turn = self.shared.schema.claim_reading();
         }
-        None
     }
 
     async fn read_since(&mut self, before: Checksums) -> (Checksums, Finding) {
         let mut checksums = [None; 2];
         for (checksum, sql) in checksums.iter_mut().zip([Schema::CHECKSUM, Search::CHECKSUM]) {
             let sql = format!("{SETTINGS} {sql}");
-            _ = self.ask(&sql, |row| *checksum = row.get(0).and_then(|it| it.parse().ok())).await;
+            let asked =
+                self.ask(&sql, |row| *checksum = row.get(0).and_then(|it| it.parse().ok())).await;
+            if asked.is_err_and(|error| may_pass(&error)) {
+                return (before, Finding::Nothing);
+            }
         }
         if checksums == before && checksums[1].is_some() {
             return (checksums, Finding::Same);
@@ -75,8 +89,8 @@ impl Link {
         let (mut search, sql) = (Search::default(), format!("{SETTINGS} {}", Search::QUERY));
         let finding = match self.ask(&sql, |row| search.add(&row)).await {
             Ok(()) => Finding::New(search.finish(&self.shared.config.setup.join("\n"))),
-            Err(Error::Client(_)) => Finding::Refused,
-            Err(_) => Finding::Nothing,
+            Err(error) if may_pass(&error) => Finding::Nothing,
+            Err(_) => Finding::Unreadable,
         };
         (checksums, finding)
     }
@@ -110,10 +124,9 @@ impl Link {
         }
         let (is_new, has_run) = (self.code.edition != edition, self.lease.has_run);
         if self.shared.config.has_transaction_pooler {
-            // Any client may have had the session. Before the first reading, the server could refuse a remedy.
-            let missed = if self.code.edition == 0 { Effects::empty() } else { self.code.missed() };
+            // Any client may have had the session.
             self.line.pump.wire().cleanup.remedies.effects =
-                missed | self.shared.schema.share(self.lease.effects);
+                self.code.missed() | self.shared.schema.share(self.lease.effects);
         } else if (is_new || (self.code.is_stand_in && !has_run)) && (self.has_served || has_run) {
             let (missed, mut wire) = (self.code.missed(), self.line.pump.wire());
             wire.cleanup.remedies.effects |= missed;
@@ -121,11 +134,19 @@ impl Link {
             if has_run {
                 self.lease.effects |= missed & Effects::SETS_SCOPE_LATE;
             }
-            // The second is a new tenant on the pool's first lease.
-            wire.is_spent |= (is_new && missed.contains(Effects::LASTS)) || self.code.edition == 0;
-            if wire.is_spent && !has_run {
-                wire.lose("a function may have left something that no cleaning undoes");
-            }
+            wire.is_spent |= (is_new && self.must_close_after(self.code.anywhere))
+                || (self.code.is_awaited && !has_run);
         }
     }
+
+    pub(super) fn must_close_after(&self, effects: Effects) -> bool {
+        // A guess has them all, and is no reason to close every connection.
+        effects.contains(Effects::LASTS)
+            || (!self.code.is_guess && self.shared.lessons.lacks_remedy_for(effects))
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    let is_passing = |code: &str| PASSING_ERRORS.iter().any(|class| code.starts_with(class));
+    !matches!(error, Error::Client(_)) || error.code().is_some_and(|code| is_passing(code.code()))
 }

@@ -3,7 +3,6 @@
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use millpond::Timer;
@@ -15,7 +14,7 @@ use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use super::inspector::{Identity, Inspector};
 use super::line::Line;
 use crate::config::{Config, Host, Security, Target};
-use crate::session::{Cleanup, Schema};
+use crate::session::{Cleanup, Lessons, Schema};
 use crate::wire::Pump;
 use crate::{Error, Result};
 
@@ -34,8 +33,7 @@ pub(crate) struct Shared {
     pub(super) config: Arc<Config>,
     pub(super) hosts: Hosts,
     pub(super) schema: Arc<Schema>,
-    /// Whether a cleaning has met a statement that unseen SQL had prepared.
-    pub(super) has_failed_check: Arc<AtomicBool>,
+    pub(super) lessons: Arc<Lessons>,
     servers: Vec<Arc<Server>>,
 }
 
@@ -72,7 +70,7 @@ impl Shared {
         Arc::new(Self {
             hosts: Hosts::new(config.hosts.len(), config.choice()),
             schema: Schema::new().into(),
-            has_failed_check: Arc::default(),
+            lessons: Arc::default(),
             servers: config.hosts.iter().map(server).collect(),
             config,
         })

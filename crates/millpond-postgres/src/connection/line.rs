@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{Either, join, select};
 use millpond::Timer;
-use millpond_driver::{Monitor, Sighting, Stall, stop_after_grace, supervise};
+use millpond_driver::{GRACE, Monitor, Sighting, Stall, stop_after_grace, supervise};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 use tokio_postgres::error::SqlState;
@@ -190,7 +190,9 @@ impl Contact {
         *is_stopping = true;
         // The steps of a stream may each end within the grace.
         let first = async {
-            if state.send_replace(Cancel::Sent) == Cancel::Asked {
+            let is_due = matches!(*state.borrow(), Cancel::Asked(at) if at.elapsed() >= GRACE);
+            if is_due {
+                state.send_replace(Cancel::Sent);
                 self.stop(Fate::Stopped).await;
             }
         };

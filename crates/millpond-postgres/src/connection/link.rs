@@ -78,7 +78,7 @@ impl Link {
         let reading = line.pump.wire().reading.clone();
         let scope = std::mem::take(&mut line.pump.wire().scope);
         let user = line.pump.wire().user.clone();
-        line.pump.wire().cleanup.remedies.has_failed_check = shared.has_failed_check.clone();
+        line.pump.wire().cleanup.remedies.lessons = shared.lessons.clone();
         Ok(Self {
             statements: Statements::new(shared.config.statements),
             schema_version: shared.schema.version(),
@@ -188,9 +188,6 @@ impl Link {
         if self.lease.tenant.is_some() && self.lease.has_run {
             (wire.owed.cleaning, self.lease.has_run, self.has_served) = (true, false, true);
             wire.cleanup.remedies.effects |= self.lease.effects;
-            if wire.is_spent {
-                wire.lose("the last tenant may have left something that no cleaning undoes");
-            }
         }
         (wire.tenant, wire.owed.tenant) = (Some(tenant.clone()), true);
         // It was shown before this tenant, and would count as straying from it.

@@ -76,7 +76,7 @@ impl Cleanup {
             .filter(|it| !it.is(0, "prepare load"))
             .for_each(|it| cleanup.restoring.run(it.text));
         let kept = setup().filter(|it| it.is(0, "prepare")).count();
-        Self { preparing, remedies: Remedies::new(prefix, has_login_role, kept), ..cleanup }
+        Self { preparing, remedies: Remedies::new(prefix, kept), ..cleanup }
     }
 
     /// Adds the cleaning and the tenant. Returns how many of those statements are the cleaning's.

@@ -23,17 +23,17 @@ pub(crate) struct Code {
     /// The same, for the tables in a statement that writes.
     pub(super) written: FxHashMap<u64, Effects>,
     /// What any statement may reach, as through a policy or an operator.
-    pub(super) everywhere: Effects,
+    pub(crate) everywhere: Effects,
     /// What some statement may reach.
-    pub(super) anywhere: Effects,
-    /// Those whose remedy the account has no right to.
-    pub(super) denied: Effects,
+    pub(crate) anywhere: Effects,
     /// Counts the readings that have found other code. It is 0 before the first.
     pub(crate) edition: u64,
     /// Whether a reading is due that may find more.
     pub(crate) is_stand_in: bool,
-    /// Whether the last reading has failed.
-    pub(super) is_guess: bool,
+    /// Whether it could find code that only closing makes up for. No used session is lent until then.
+    pub(crate) is_awaited: bool,
+    /// Whether the catalogue has proved unreadable.
+    pub(crate) is_guess: bool,
 }
 
 impl Code {
@@ -41,10 +41,11 @@ impl Code {
         Search::default().finish("")
     }
 
-    pub(super) fn until_read(&self) -> Self {
+    pub(super) fn until_read(&self, is_awaited: bool) -> Self {
         Self {
             everywhere: self.everywhere | Effects::SETS_SCOPE,
             is_stand_in: true,
+            is_awaited,
             ..self.clone()
         }
     }
@@ -57,7 +58,7 @@ impl Code {
                  a longer cleaning, and only its first statement uses the cache"
             );
         }
-        let unknown = (REMEDIED | Effects::MAKES_TEMP) - self.denied;
+        let unknown = REMEDIED | Effects::MAKES_TEMP;
         let (everywhere, anywhere) = (self.everywhere | unknown, self.anywhere | unknown);
         Self { everywhere, anywhere, is_guess: true, ..self.clone() }
     }
@@ -76,23 +77,12 @@ impl Code {
             effects.extend(self.named.get(&word).copied());
             effects.extend(self.written.get(&word).copied().filter(|_| writes));
         }
-        if effects.contains(Effects::RUNS_ANY) {
-            effects |= self.anywhere;
-        }
-        self.by_rights(effects)
+        if effects.contains(Effects::RUNS_ANY) { effects | self.anywhere } else { effects }
     }
 
     /// What a session may have from statements that ran before this was known.
     pub(crate) fn missed(&self) -> Effects {
-        let unknown = if self.is_stand_in { REMEDIED - self.denied } else { Effects::empty() };
-        self.by_rights(self.anywhere) | unknown
-    }
-
-    pub(super) fn by_rights(&self, effects: Effects) -> Effects {
-        let (denied, mut instead) = (effects & self.denied, Effects::empty());
-        instead.set(Effects::PREPARES_FOR_GOOD, denied.contains(Effects::PREPARES));
-        instead.set(Effects::LASTS, denied.intersects(!Effects::PREPARES));
-        (effects - denied) | instead
+        if self.is_stand_in { self.anywhere | REMEDIED } else { self.anywhere }
     }
 }
 

@@ -10,6 +10,7 @@ mod tenant;
 
 pub(crate) use cleanup::Cleanup;
 pub(crate) use code::Code;
+pub(crate) use remedies::Lessons;
 pub(crate) use schema::{Checksums, Finding, Reading, Schema};
 pub(crate) use search::Search;
 pub(crate) use statements::{Key, Statements};

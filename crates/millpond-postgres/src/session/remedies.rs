@@ -1,6 +1,6 @@
 //! The further steps of a cleaning, after a lease whose code had [`Effects`].
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use tokio_postgres::error::SqlState;
@@ -8,18 +8,36 @@ use tokio_postgres::error::SqlState;
 use crate::analysis::Effects;
 use crate::wire::{Script, parse};
 
-/// Only an error tells whether there is a connection with no name. Rights are lacking only where
-/// they could not be read.
+/// Only an error tells whether there is a connection with no name.
 const UNLINK: &str = "DO $$ DECLARE home text; BEGIN \
     FOR home IN SELECT extnamespace::regnamespace FROM pg_catalog.pg_extension WHERE extname = 'dblink' LOOP \
     EXECUTE pg_catalog.format('SELECT %1$s.dblink_disconnect(pg_catalog.unnest(%1$s.dblink_get_connections()))', home); \
     BEGIN EXECUTE pg_catalog.format('SELECT %s.dblink_disconnect()', home); \
-    EXCEPTION WHEN connection_does_not_exist THEN END; END LOOP; \
-    EXCEPTION WHEN insufficient_privilege THEN END $$";
+    EXCEPTION WHEN connection_does_not_exist THEN END; END LOOP; END $$";
 const SEED: &str = "SELECT pg_catalog.setseed($1)";
 const ASK_TEMP: &str = "SELECT $1::text WHERE pg_catalog.pg_my_temp_schema() <> 0";
 /// The answer to that, by which it is told from the cleaning's other rows.
 const HAS_TEMP: &str = "millpond: has a temporary schema";
+
+/// What a pool has learnt from cleanings that failed, each at the price of a connection.
+#[derive(Default)]
+pub(crate) struct Lessons {
+    /// The effects whose remedy the account may not use.
+    refused: AtomicU16,
+    /// Whether unseen SQL has left a prepared statement.
+    has_failed_check: AtomicBool,
+}
+
+impl Lessons {
+    fn refused(&self) -> Effects {
+        Effects::from_bits_retain(self.refused.load(Relaxed))
+    }
+
+    /// Whether only closing makes up for them. The check needs no right, and covers `PREPARE`.
+    pub(crate) fn lacks_remedy_for(&self, effects: Effects) -> bool {
+        effects.intersects(self.refused() - Effects::PREPARES)
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Remedies {
@@ -27,14 +45,14 @@ pub(crate) struct Remedies {
     pub(crate) effects: Effects,
     /// The server plans anew when a session gets its first temporary table, but not for later ones.
     pub(crate) has_temp_schema: bool,
-    /// Whether any of the pool's connections has failed the check for prepared statements.
-    pub(crate) has_failed_check: Arc<AtomicBool>,
+    pub(crate) lessons: Arc<Lessons>,
+    /// The last cleaning's remedies, by how many statements came before each in its request.
+    places: Vec<(usize, Effects)>,
     /// What the statements' names start with. In a shared session they have none.
     prefix: Option<String>,
-    has_login_role: bool,
     /// Drops the statements that `PREPARE` has made since the set-up.
     deallocate: String,
-    /// Fails if there are any, in a fifth of the time.
+    /// Fails if there are any, and takes far less time.
     check: String,
     /// The names of those that are prepared.
     prepared: Vec<&'static str>,
@@ -42,7 +60,7 @@ pub(crate) struct Remedies {
 
 impl Remedies {
     /// `kept` is the number of statements that the set-up has prepared.
-    pub(super) fn new(prefix: Option<String>, has_login_role: bool, kept: usize) -> Self {
+    pub(super) fn new(prefix: Option<String>, kept: usize) -> Self {
         let made = format!(
             "SELECT name FROM pg_catalog.pg_prepared_statement() WHERE from_sql ORDER BY prepare_time OFFSET {kept}"
         );
@@ -53,18 +71,21 @@ impl Remedies {
         let check = format!(
             "SELECT ('millpond replaces a session that has kept ' || name)::int FROM ({made}) made"
         );
-        Self { prefix, has_login_role, deallocate, check, ..Self::default() }
+        Self { prefix, deallocate, check, ..Self::default() }
     }
 
     /// No rollback undoes these, so once is enough for a session of our own.
     pub(super) fn write(&mut self, script: &mut Script) {
         let (effects, is_shared) = (self.effects, self.prefix.is_none());
+        self.places.clear();
         if effects.is_empty() {
             return;
         } else if !is_shared {
             self.effects = Effects::empty();
         }
-        let mut run = |name, sql: &str, values: &[&str]| {
+        let allowed = effects - self.lessons.refused();
+        let mut run = |effect, name, sql: &str, values: &[&str]| {
+            self.places.push((script.statements, effect));
             let whole = self.prefix.as_ref().map(|prefix| format!("{prefix}{name}"));
             if let Some(whole) = whole.as_ref().filter(|_| !self.prepared.contains(&name)) {
                 self.prepared.push(name);
@@ -72,28 +93,25 @@ impl Remedies {
             }
             script.run_as(whole.as_deref(), sql, values);
         };
-        if self.has_login_role {
-            // The rights that the pool has looked up are the account's own.
-            run("role", "SET LOCAL ROLE NONE", &[]);
-        }
         // Unseen SQL hardly ever prepares, so it is worth a connection to find out that it does.
-        let is_likely = !effects.contains(Effects::RUNS_ANY) || self.has_failed_check.load(Relaxed);
-        if effects.contains(Effects::PREPARES) && (is_likely || is_shared) {
-            run("deallocate", &self.deallocate, &[]);
-        } else if effects.intersects(Effects::PREPARES | Effects::PREPARES_FOR_GOOD) && !is_shared {
-            run("check", &self.check, &[]);
+        let is_likely =
+            !effects.contains(Effects::RUNS_ANY) || self.lessons.has_failed_check.load(Relaxed);
+        if allowed.contains(Effects::PREPARES) && (is_likely || is_shared) {
+            run(Effects::PREPARES, "deallocate", &self.deallocate, &[]);
+        } else if effects.contains(Effects::PREPARES) && !is_shared {
+            run(Effects::RUNS_ANY, "check", &self.check, &[]);
         }
-        if effects.contains(Effects::LINKS) {
-            run("unlink", UNLINK, &[]);
+        if allowed.contains(Effects::LINKS) {
+            run(Effects::LINKS, "unlink", UNLINK, &[]);
         }
-        if effects.contains(Effects::SEEDS) {
-            run("seed", SEED, &[&new_seed().to_string()]);
+        if allowed.contains(Effects::SEEDS) {
+            run(Effects::SEEDS, "seed", SEED, &[&new_seed().to_string()]);
         }
         if effects.contains(Effects::SPOILS_PLANS) {
-            run("plans", "DISCARD PLANS", &[]);
+            run(Effects::SPOILS_PLANS, "plans", "DISCARD PLANS", &[]);
         }
-        if effects.contains(Effects::MAKES_TEMP) && !self.has_temp_schema {
-            run("temp", ASK_TEMP, &[HAS_TEMP]);
+        if allowed.contains(Effects::MAKES_TEMP) && !self.has_temp_schema {
+            run(Effects::MAKES_TEMP, "temp", ASK_TEMP, &[HAS_TEMP]);
         }
     }
 
@@ -102,10 +120,21 @@ impl Remedies {
         self.has_temp_schema |= row.ends_with(HAS_TEMP.as_bytes());
     }
 
-    /// Takes the error with which a cleaning has failed.
-    pub(crate) fn note_failure(&self, code: Option<&SqlState>) {
-        self.has_failed_check
-            .fetch_or(code == Some(&SqlState::INVALID_TEXT_REPRESENTATION), Relaxed);
+    /// Takes the error with which a cleaning has failed, after `done` of its request's statements.
+    pub(crate) fn note_failure(&self, done: usize, code: &SqlState) {
+        let Some(&(_, effect)) = self.places.iter().find(|&&(place, _)| place == done) else {
+            return;
+        };
+        if *code == SqlState::INVALID_TEXT_REPRESENTATION {
+            self.lessons.has_failed_check.store(true, Relaxed);
+        } else if matches!(*code, SqlState::INSUFFICIENT_PRIVILEGE | SqlState::UNDEFINED_OBJECT)
+            && self.lessons.refused.fetch_or(effect.bits(), Relaxed) & effect.bits() == 0
+        {
+            tracing::warn!(
+                ?effect,
+                "the account may not use a remedy, so a lease that needs it costs a connection"
+            );
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use crate::analysis::Effects;
 const PAUSE: Duration = Duration::from_secs(3);
 /// On a large catalogue, the pause is this many times as long as a reading takes.
 const PAUSE_FACTOR: u32 = 30;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Schema {
@@ -37,6 +38,9 @@ struct Known {
     stand_in: Option<Arc<Code>>,
     /// Counts those changes, since a reading that began before one does not settle it.
     changes: u64,
+    /// Since when a connection has been waiting for the stand-in to go.
+    awaited_since: Option<Instant>,
+    last_took: Duration,
 }
 
 /// Of the schema and of the code. `None` for one that could not be read.
@@ -53,8 +57,8 @@ pub(crate) struct Reading {
 pub(crate) enum Finding {
     Same,
     New(Code),
-    Refused,
-    /// The connection was lost, or the time ran out.
+    Unreadable,
+    /// It failed for a cause that passes.
     Nothing,
 }
 
@@ -72,10 +76,17 @@ impl Schema {
     /// The first reading is due when the first lease ends.
     pub(crate) fn new() -> Self {
         let code = Arc::new(Code::none());
-        let stand_in = Some(code.until_read().into());
+        let stand_in = Some(code.until_read(true).into());
         Self {
             version: AtomicU64::new(0),
-            known: Mutex::new(Known { checksums: [None; 2], code, stand_in, changes: 0 }),
+            known: Mutex::new(Known {
+                checksums: [None; 2],
+                code,
+                stand_in,
+                changes: 0,
+                awaited_since: None,
+                last_took: Duration::ZERO,
+            }),
             effects: AtomicU16::new(0),
             started: Instant::now(),
             next_reading: AtomicU64::new(0),
@@ -97,9 +108,17 @@ impl Schema {
         known.stand_in.as_ref().unwrap_or(&known.code).clone()
     }
 
-    pub(crate) fn note_new_code(&self) {
-        let known = &mut *self.known();
-        known.stand_in.get_or_insert_with(|| known.code.until_read().into());
+    /// `None` unless the code [is awaited](Code::is_awaited). The first to ask starts the clock.
+    pub(crate) fn awaited_for(&self) -> Option<Duration> {
+        let mut known = self.known();
+        known.is_awaited().then(|| known.awaited_since.get_or_insert_with(Instant::now).elapsed())
+    }
+
+    /// `effects` are those of the lease that has made it.
+    pub(crate) fn note_new_code(&self, effects: Effects) {
+        let mut known = self.known();
+        let is_awaited = known.is_awaited() || effects.contains(Effects::LASTS);
+        known.stand_in = Some(known.code.until_read(is_awaited).into());
         known.changes += 1;
         self.note_change();
         self.next_reading.store(0, Relaxed);
@@ -128,14 +147,22 @@ impl Schema {
     }
 }
 
+impl Known {
+    fn is_awaited(&self) -> bool {
+        self.stand_in.as_ref().is_some_and(|code| code.is_awaited)
+    }
+}
+
 impl Reading {
     pub(crate) fn finish(self, checksums: Checksums, finding: Finding, took: Duration) {
         let (schema, mut known) = (&self.schema, self.schema.known());
         let found = match finding {
             Finding::New(code) => Some(code),
-            Finding::Refused => Some(known.code.without_catalogue()),
-            Finding::Nothing if known.stand_in.is_some() => Some(known.code.without_catalogue()),
-            Finding::Same | Finding::Nothing => None,
+            Finding::Unreadable => Some(known.code.without_catalogue()),
+            Finding::Same => None,
+            Finding::Nothing => {
+                return schema.next_reading.store(schema.after(PAUSE_AFTER_FAILURE), Relaxed);
+            }
         };
         let new = found.and_then(|found| found.replacing(&known.code));
         if new.is_some() || known.stand_in.is_some() || known.checksums[0] != checksums[0] {
@@ -145,11 +172,13 @@ impl Reading {
         // Without its checksum, the code is searched again next time.
         known.checksums = [checksums[0], checksums[1].filter(|_| !known.code.is_guess)];
         if known.changes == self.changes {
+            // One slow reading may have been held up, or have fetched the source.
+            let took = took.min(std::mem::replace(&mut known.last_took, took));
             let pause = (took * PAUSE_FACTOR).clamp(PAUSE, LONGEST_PAUSE);
             schema.next_reading.store(schema.after(pause), Relaxed);
-            known.stand_in = None;
+            (known.stand_in, known.awaited_since) = (None, None);
         } else {
-            known.stand_in = Some(known.code.until_read().into());
+            known.stand_in = Some(known.code.until_read(known.is_awaited()).into());
         }
     }
 }

@@ -32,7 +32,6 @@ pub(crate) struct Search {
     immutable: FxHashSet<Node>,
     /// What the database has, as opposed to the words that could name something.
     defined: FxHashMap<Node, String>,
-    denied: Effects,
 }
 
 impl Search {
@@ -45,9 +44,6 @@ impl Search {
         let column = |at| row.try_get(at).ok().flatten().unwrap_or_default();
         let (kind, name, source) = (column(0), column(1), column(2));
         let node = match (kind, words(name).next().map(hash)) {
-            ("no plpgsql", _) => return self.denied |= Effects::PREPARES | Effects::LINKS,
-            ("no setseed", _) => return self.denied |= Effects::SEEDS,
-            ("no dblink", _) => return self.denied |= Effects::LINKS,
             ("definition", _) => Node::Definition,
             (_, None) => Node::Everywhere,
             ("table", Some(name)) => Node::Read(name),
@@ -116,7 +112,7 @@ impl Search {
         }
         self.spread();
 
-        let (mut code, mut closing) = (Code { denied: self.denied, ..Code::default() }, Vec::new());
+        let (mut code, mut closing) = (Code::default(), Vec::new());
         for (node, effects) in self.effects {
             // That mattered only to the functions that claim to be immutable.
             let effects = effects - Effects::READS_STATE;
@@ -129,7 +125,7 @@ impl Search {
             }
             if let Some(name) = self.defined.get(&node) {
                 code.anywhere |= effects;
-                closing.extend(code.by_rights(effects).contains(Effects::LASTS).then_some(name));
+                closing.extend(effects.contains(Effects::LASTS).then_some(name));
             }
         }
         if !closing.is_empty() {

@@ -1,6 +1,8 @@
 -- The server's own objects have the ids under 16384.
 WITH trees (class, id, tree) AS (
     SELECT tableoid, oid, ev_action::text FROM pg_catalog.pg_rewrite WHERE oid >= 16384
+    -- A body in standard SQL is kept parsed too. Having it printed would lock its tables.
+    UNION ALL SELECT tableoid, oid, p::text FROM pg_catalog.pg_proc p WHERE oid >= 16384 AND prosrc = ''
     UNION ALL SELECT tableoid, oid, pg_catalog.concat(polqual, polwithcheck) FROM pg_catalog.pg_policy
     UNION ALL SELECT tableoid, oid, adbin::text FROM pg_catalog.pg_attrdef
     UNION ALL SELECT tableoid, oid, conbin::text FROM pg_catalog.pg_constraint
@@ -12,9 +14,13 @@ WITH trees (class, id, tree) AS (
     WHERE p.oid::text = pg_catalog.split_part(call, ' ', 1)
     UNION SELECT classid, objid, pg_catalog.format('%I(..)', proname) FROM pg_catalog.pg_depend, pg_catalog.pg_proc p
     WHERE refclassid = 'pg_catalog.pg_proc'::regclass AND refobjid >= 16384 AND p.oid = refobjid
-    UNION SELECT classid, objid, pg_catalog.quote_ident(relname) FROM pg_catalog.pg_depend, pg_catalog.pg_class c
+    UNION SELECT class, id, 'current_user' FROM trees WHERE pg_catalog.strpos(tree, '{SQLVALUEFUNCTION ') > 0
+    -- Which of a function's tables it writes is not kept, so all count.
+    UNION SELECT classid, objid, pg_catalog.format('%s FROM %I', CASE WHEN is_function THEN 'DELETE' END, relname)
+    FROM pg_catalog.pg_depend, pg_catalog.pg_class c,
+        LATERAL (SELECT classid = 'pg_catalog.pg_proc'::regclass) dependent (is_function)
     WHERE refclassid = 'pg_catalog.pg_class'::regclass AND c.oid = refobjid AND refobjid >= 16384
-        AND relkind = 'v' AND deptype = 'n'
+        AND deptype = 'n' AND (relkind = 'v' OR is_function)
 ), owners (class, id, kind, owner) AS (
     SELECT tableoid, oid, CASE ev_type WHEN '1' THEN 'view' ELSE 'write' END, ev_class FROM pg_catalog.pg_rewrite
     UNION ALL SELECT tableoid, oid, CASE WHEN tgdeferrable THEN 'commit' ELSE 'write' END, tgrelid FROM pg_catalog.pg_trigger
@@ -30,13 +36,11 @@ WITH trees (class, id, tree) AS (
     WHERE (classid, objid) = (r.tableoid, r.oid) AND r.oid >= 16384 AND refclassid = 'pg_catalog.pg_class'::regclass
 )
 -- An extension is believed when it calls a function immutable, and to run only SQL of its own where
--- it is given no text. A body in standard SQL is kept parsed, and its definition starts with `CREATE`.
+-- it is given no text.
 SELECT CASE WHEN lanname NOT IN ('sql', 'plpgsql') THEN 'other language'
         WHEN is_extension AND NOT proargtypes::oid[] && '{text,varchar,text[]}'::regtype[]::oid[] THEN 'own SQL'
         ELSE 'function' END,
-    proname::text,
-    CASE prosrc WHEN '' THEN pg_catalog.substr(pg_catalog.pg_get_functiondef(p.oid), 7) ELSE prosrc END,
-    provolatile = 'i' AND NOT is_extension
+    proname::text, prosrc, provolatile = 'i' AND NOT is_extension
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = prolang, LATERAL (
     SELECT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e')
     OFFSET 0) origin (is_extension)
@@ -55,13 +59,7 @@ WHERE a.relkind NOT IN ('i', 'I')
 UNION ALL SELECT DISTINCT 'table', relname::text, '', false FROM pg_catalog.pg_class
 WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
 
--- Whether SQL can open a `dblink`, and which of the remedies the account may not use.
-UNION ALL SELECT CASE proname WHEN 'dblink_connect' THEN 'function'
-    WHEN 'setseed' THEN 'no setseed' ELSE 'no dblink' END, proname::text, '', false
-FROM pg_catalog.pg_proc
-WHERE proname IN ('dblink_connect', 'dblink_disconnect', 'dblink_get_connections', 'setseed')
-    AND (proname = 'dblink_connect') = (pg_catalog.has_function_privilege(SESSION_USER, oid, 'EXECUTE')
-        AND pg_catalog.has_schema_privilege(SESSION_USER, pronamespace, 'USAGE'))
-UNION ALL SELECT 'no plpgsql', '', '', false WHERE NOT EXISTS (
-    SELECT FROM pg_catalog.pg_language
-    WHERE lanname = 'plpgsql' AND pg_catalog.has_language_privilege(SESSION_USER, oid, 'USAGE'))
+-- Unseen SQL can open a `dblink` only where there is one to use.
+UNION ALL SELECT 'function', proname::text, '', false FROM pg_catalog.pg_proc
+WHERE proname = 'dblink_connect' AND pg_catalog.has_function_privilege(oid, 'EXECUTE')
+    AND pg_catalog.has_schema_privilege(pronamespace, 'USAGE')

@@ -61,6 +61,8 @@ pub(crate) struct Wire {
     pub(crate) repeats_statements: bool,
     /// Whether the connection should close when its lease ends.
     pub(crate) is_spent: bool,
+    /// Whether it was lost by an error in a cleaning, and so with nothing of the borrower's in its session.
+    pub(crate) has_failed_cleaning: bool,
     statements: FxHashMap<Vec<u8>, Parsed>,
     /// The messages that close dropped statements and portals, which wait for the next request.
     closes: BytesMut,
@@ -142,6 +144,8 @@ struct Flight {
     cleaning: usize,
     opening: usize,
     shielding: usize,
+    /// How many have been.
+    done: usize,
     /// Whether its lease has ended. A cleaning in it came before that lease's statement, and so
     /// does not pay for the one that is owed now.
     is_left_over: bool,
@@ -196,6 +200,7 @@ impl Wire {
             is_shared: false,
             repeats_statements: false,
             is_spent: false,
+            has_failed_cleaning: false,
             statements: FxHashMap::default(),
             closes: BytesMut::new(),
             unclaimed: None,

@@ -142,6 +142,7 @@ impl Wire {
     /// One of the driver's statements in front of the client's has run.
     fn take_acknowledgement(&mut self) {
         let Some(flight) = &mut self.flight else { return };
+        flight.done += 1;
         if flight.cleaning + flight.opening == 0 {
             flight.shielding -= 1;
             if flight.shielding == 0 {
@@ -174,7 +175,10 @@ impl Wire {
         if is_fatal {
             self.lose(field(body, b'M'));
         } else if flight.cleaning > 0 {
-            self.cleanup.remedies.note_failure(self.error.as_ref());
+            self.error
+                .iter()
+                .for_each(|code| self.cleanup.remedies.note_failure(flight.done, code));
+            self.has_failed_cleaning = true;
             self.lose(format_args!("cleaning the session failed: {}", field(body, b'M')));
         } else if flight.opening > 0 && kind == Kind::Simple {
             // The server skips all up to a Sync, and a simple query has none. A pooler now counts
