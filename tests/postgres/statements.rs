@@ -154,3 +154,21 @@ async fn setting_that_a_parameter_names_costs_the_cache_though_its_value_is_a_li
     lease.execute("SELECT set_config($1, 'other', false)", &[&"search_path"]).await.unwrap();
     assert!(matches!(lease.execute(INSERT, &[&1]).await, Err(Error::BadInput(_))));
 }
+
+#[tokio::test]
+async fn statement_gets_its_old_types_back_when_a_change_of_its_table_is_undone() {
+    let db = Database::new().await;
+    let lease = informed(at(&db.url)).await.acquire().await.unwrap();
+    let parameter = async || lease.prepare_cached(INSERT).await.unwrap().params()[0].clone();
+    for (change, undo) in [
+        ("BEGIN; ALTER TABLE t ALTER n TYPE text", "ROLLBACK"),
+        ("BEGIN; CREATE TEMP TABLE t (n text) ON COMMIT DROP", "COMMIT"),
+        ("CREATE TEMP TABLE t (n text)", "DISCARD TEMP"),
+        ("BEGIN; SAVEPOINT a; ALTER TABLE t ALTER n TYPE text", "ROLLBACK TO a"),
+    ] {
+        lease.batch_execute(change).await.unwrap();
+        assert_eq!(parameter().await, Type::TEXT);
+        lease.batch_execute(undo).await.unwrap();
+        assert_eq!(parameter().await, Type::INT4, "{undo}");
+    }
+}

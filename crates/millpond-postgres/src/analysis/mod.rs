@@ -158,7 +158,7 @@ fn traits_of(sentence: &Sentence<'_>) -> Traits {
         (Traits::HAS_LITERAL, !sentence.literals.is_empty()),
         (Traits::HAS_MOMENT, sentence.literals.iter().any(has_moment)),
         (Traits::WRITES, sentence.has("insert update delete merge") || starts(OTHER_WRITES)),
-        (Traits::RESHAPES, defines("create alter drop") || selects_into),
+        (Traits::RESHAPES, defines("create alter drop discard") || selects_into),
         (Traits::MIGRATES, defines("alter revoke") || (starts("create") && !is_temporary)),
         (Traits::RUNS_CODE, !starts(WITHOUT_CODE)),
         (

@@ -23,6 +23,18 @@ impl Link {
             || may_misread)
     }
 
+    /// Empties the cache once such a change may have been undone: by a rollback, or by `ON COMMIT DROP`.
+    pub(super) fn follow_reshaping(&mut self) {
+        if self.lease.is_reshaping {
+            let mut wire = self.line.pump.wire();
+            self.lease.is_reshaping = wire.status == Status::InTransaction;
+            if std::mem::take(&mut wire.has_ended_work) || !self.lease.is_reshaping {
+                drop(wire);
+                self.forget_statements();
+            }
+        }
+    }
+
     /// Notes what a statement that is about to run may do. Says whether a request has gone ahead of it.
     pub(super) fn expect_effects(&mut self, class: Class) -> bool {
         self.lease.effects |= class.effects;

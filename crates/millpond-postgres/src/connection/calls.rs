@@ -69,6 +69,7 @@ impl Link {
             Box::pin(Timer::new().timeout(GOODBYE_LIMIT, self.quit())).await;
             return Err(Error::not_connected("the session has something that no cleaning undoes"));
         }
+        self.follow_reshaping();
         let (typed, tenant) = (call.params.types(), self.lease.tenant.clone());
         let types = if typed.is_empty() { call.types } else { &typed };
         let scope = tenant.as_deref().map(Tenant::scope).unwrap_or_default();
@@ -211,6 +212,7 @@ impl Link {
         let runs_whole = statement.is_some() && matches!(manner, Manner::Plain | Manner::Shielded);
         self.watch_scope(call, runs_whole, traits);
         self.lease.traits |= traits;
+        self.lease.is_reshaping |= traits.contains(Traits::RESHAPES);
         self.note_changes(traits);
         let limit = self.shared.config.statement_timeout;
         let is_last = |reply: &Result<Reply, _>| reply.as_ref().map_or(true, Reply::is_whole);

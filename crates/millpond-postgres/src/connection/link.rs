@@ -51,6 +51,8 @@ pub(super) struct LeaseState {
     pub(super) traits: Traits,
     /// Those of all the code that its statements may have run.
     pub(super) effects: Effects,
+    /// Whether its open transaction may have changed what a name or a type means.
+    pub(super) is_reshaping: bool,
     /// Whether it has surely made a temporary table.
     pub(super) has_made_temp: bool,
     /// Whether the server has dropped its plans during it.

@@ -74,6 +74,8 @@ pub(crate) struct Wire {
     pub(crate) stage: Stage,
     pub(crate) error: Option<SqlState>,
     pub(crate) status: Status,
+    /// Set by each commit and each rollback, even one to a savepoint.
+    pub(crate) has_ended_work: bool,
     /// The reported settings by which the server reads a literal.
     pub(crate) reading: [Vec<u8>; 4],
     /// Reported from PostgreSQL 18 on.
@@ -208,6 +210,7 @@ impl Wire {
             stage: Stage::Unsent,
             error: None,
             status: Status::Idle,
+            has_ended_work: false,
             reading: Default::default(),
             search_path: None,
             user: Vec::new(),

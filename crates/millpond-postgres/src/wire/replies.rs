@@ -76,6 +76,7 @@ impl Wire {
             }
             return false;
         }
+        self.has_ended_work |= tag == b'C' && matches!(body, b"COMMIT\0" | b"ROLLBACK\0");
         match (tag, flight.scope) {
             (b'C' | b'I', Asking::Later) => flight.scope = Asking::Now,
             (_, Asking::Now) => {
