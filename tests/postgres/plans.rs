@@ -133,3 +133,16 @@ async fn literal_in_a_function_is_read_by_each_tenants_clock() {
         assert_eq!(value::<String>(&own, sql).await, fresh);
     }
 }
+
+#[tokio::test]
+async fn temporary_table_hides_the_lasting_one_in_a_session_that_a_pooler_has_used_before() {
+    let db = Database::new().await;
+    db.run("CREATE FUNCTION add() RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO t VALUES (1); END'").await;
+    let bouncer = PgBouncer::start(&SERVER, "session", 1);
+    bare(&bouncer.url(&db.url)).await.batch_execute("CREATE TEMP TABLE other ()").await.unwrap();
+    let lease = pool_of(1, at(bouncer.url(&db.url))).acquire().await.unwrap();
+    for sql in ["SELECT add()", "CREATE TEMP TABLE t (n int)", "SELECT add()"] {
+        lease.batch_execute(sql).await.unwrap();
+    }
+    assert_eq!(db.numbers().await, [1]);
+}

@@ -18,11 +18,12 @@ use crate::session::{Cleanup, Lessons, Schema};
 use crate::wire::Pump;
 use crate::{Error, Result};
 
-/// Whether the server is a standby, the session is read-only, and the login has taken a role; and
-/// the search path and the role.
+/// Whether the server is a standby, the session is read-only, and the login has taken a role; the
+/// search path and the role; and whether it has had a temporary table, as a pooler's may have.
 pub(super) const STANDING: &str = "SELECT pg_catalog.pg_is_in_recovery(), \
     pg_catalog.current_setting('transaction_read_only') = 'on', CURRENT_USER <> SESSION_USER, \
-    pg_catalog.current_setting('search_path'), pg_catalog.current_setting('role')";
+    pg_catalog.current_setting('search_path'), pg_catalog.current_setting('role'), \
+    pg_catalog.pg_my_temp_schema() <> 0";
 /// PgBouncer gives these the client's values by `SET`, which cleaning would undo.
 const SET_BY_POOLER: [&str; 5] =
     ["client_encoding", "DateStyle", "TimeZone", "standard_conforming_strings", "application_name"];
@@ -113,7 +114,7 @@ impl Server {
     async fn establish(self: &Arc<Self>) -> Result<((Client, Line), Ability)> {
         let (client, mut pump, route) = self.log_in(self.host.address).await?;
         let rows = ask(&client, &mut pump, &format!("{STANDING}, {}", Identity::COLUMNS)).await?;
-        let identity = rows.first().and_then(|row| Identity::read(row, 5));
+        let identity = rows.first().and_then(|row| Identity::read(row, 6));
         let identity =
             identity.ok_or_else(|| Error::not_connected("the server did not identify itself"))?;
         // A pooler makes up the id that it gives at the login.
@@ -141,6 +142,7 @@ impl Server {
         let ability = self.ability(&standing)?;
         let mut wire = pump.wire();
         (wire.cleanup, wire.is_shared, wire.repeats_statements) = (cleanup, is_shared, is_shared);
+        wire.cleanup.remedies.has_temp_schema = is_true(&standing, 5);
         let shown = |column| standing.first()?.try_get(column).ok()?.map(Vec::from);
         wire.scope = (3..5).filter_map(shown).collect();
         drop(wire);
