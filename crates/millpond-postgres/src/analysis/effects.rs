@@ -26,7 +26,6 @@ bitflags::bitflags! {
         const LASTS = 1 << 8;
         /// It runs SQL that is not in its source, and so may call any function.
         const RUNS_ANY = 1 << 9;
-
         /// It has a literal that may be a date, which a plan keeps as the settings then read it.
         const HAS_DATE = 1 << 10;
     }
@@ -152,9 +151,11 @@ fn of_word(word: &str, is_first: bool, rest: &[Token<'_>]) -> Effects {
 }
 
 fn of_literal(text: &str) -> Effects {
+    if text.len() > 40 {
+        return Effects::empty();
+    }
     let digits = text.bytes().filter(u8::is_ascii_digit).count();
     match text.split_whitespace().next() {
-        _ if text.len() > 40 => Effects::empty(),
         Some(first) if is_among(first, MOMENTS) && (first.len() == text.len() || digits > 0) => {
             Effects::SPOILS_PLANS
         }

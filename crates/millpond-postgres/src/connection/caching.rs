@@ -23,7 +23,7 @@ impl Link {
             || may_misread)
     }
 
-    /// Empties the cache once such a change may have been undone: by a rollback, or by `ON COMMIT DROP`.
+    /// Empties the cache once a rollback or `ON COMMIT DROP` may have undone the lease's change of a table.
     pub(super) fn follow_reshaping(&mut self) {
         if self.lease.is_reshaping {
             let mut wire = self.line.pump.wire();

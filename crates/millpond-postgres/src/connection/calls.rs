@@ -125,7 +125,7 @@ impl Link {
         }
     }
 
-    pub(super) fn classify(&self, sql: &str) -> Class {
+    fn classify(&self, sql: &str) -> Class {
         let mut class = classify(sql);
         if class.traits.contains(Traits::RUNS_CODE) || !class.effects.is_empty() {
             class.effects = self.code.reach(sql, class.effects);

@@ -8,7 +8,7 @@ use tokio_postgres::types::{BorrowToSql, IsNull, ToSql, Type};
 use tracing::Instrument;
 
 use super::{Call, Connection, Held, Link, Owned, Params, Reply, RowStream, ToStatement, Want};
-use crate::analysis::Traits;
+use crate::analysis::{Traits, classify};
 use crate::wire::{Manner, PortalName};
 use crate::{Result, Statement};
 
@@ -47,11 +47,7 @@ impl Connection {
         let reply =
             link.call(Call::new(statement, Params::Plain(params), Want::Bound(name.id))).await?;
         name.move_to(&link.line.pump);
-        Ok(Portal {
-            name,
-            statement: reply.statement(sql, types)?,
-            traits: link.classify(sql).traits,
-        })
+        Ok(Portal { name, statement: reply.statement(sql, types)?, traits: classify(sql).traits })
     }
 
     /// As `bind`, with parameters from an iterator.

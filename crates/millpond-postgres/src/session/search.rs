@@ -86,9 +86,8 @@ impl Search {
                 self.add_use(user, Node::Read(name));
             }
             if writes {
-                // The first is what remains of a `%I`.
-                let is_unknown = word == "I" || is_among(word, "cascade");
-                self.add_use(user, if is_unknown { Node::AnyWrite } else { Node::Written(name) });
+                // That word is what remains of a `%I`, which could be any table.
+                self.add_use(user, if word == "I" { Node::AnyWrite } else { Node::Written(name) });
             }
             reads |= is_among(word, "from table");
         }
@@ -105,6 +104,7 @@ impl Search {
     pub(crate) fn finish(mut self, prepared: &str) -> Code {
         let named = |list| words(list).map(|word| Node::Named(hash(word)));
         named(DEFINITIONS).for_each(|word| self.add_use(word, Node::Definition));
+        // `CASCADE` goes on to tables that the statement does not name.
         self.add_use(Node::Written(hash("cascade")), Node::AnyWrite);
         self.add_uses(Node::Named(hash("execute")), &words(prepared).collect::<Vec<_>>());
         for (names, effects) in BUILT_IN {

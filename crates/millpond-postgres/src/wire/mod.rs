@@ -146,7 +146,7 @@ struct Flight {
     cleaning: usize,
     opening: usize,
     shielding: usize,
-    /// How many have been.
+    /// How many of them are acknowledged, in all.
     done: usize,
     /// Whether its lease has ended. A cleaning in it came before that lease's statement, and so
     /// does not pay for the one that is owed now.
