@@ -49,6 +49,12 @@ async fn code_is_found_behind_whatever_can_call_it() {
             ALTER EXTENSION plpgsql ADD FUNCTION g",
             "SELECT g(reverse('PREPARE p AS SELECT'))",
         ),
+        (
+            "CREATE TABLE job AS SELECT 'PREPARE p AS SELECT';
+            CREATE FUNCTION g() RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE (TABLE job); END';
+            ALTER EXTENSION plpgsql ADD FUNCTION g",
+            "SELECT g()",
+        ),
         ("", "EXECUTE ready"),
     ];
     for (make, reach) in ways {
@@ -83,7 +89,7 @@ async fn lease_that_reaches_no_such_code_pays_for_no_remedy() {
         CREATE FUNCTION shop() RETURNS text IMMUTABLE RETURN current_setting('app.shop');
         CREATE FUNCTION run(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; END';
         CREATE FUNCTION scratch() RETURNS void LANGUAGE sql AS 'CREATE TEMP TABLE t ()';
-        CREATE FUNCTION own(int) RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT '' || $1; END';
+        CREATE FUNCTION own(int) RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT '' || $1; END';
         ALTER EXTENSION plpgsql ADD FUNCTION own; CREATE OPERATOR !! (FUNCTION = own, RIGHTARG = int);
         CREATE VIEW seeded AS SELECT setseed(0.5)::text"
     ))

@@ -35,10 +35,11 @@ WITH trees (class, id, tree) AS (
     UNION SELECT ev_class, refobjid FROM pg_catalog.pg_rewrite r, pg_catalog.pg_depend
     WHERE (classid, objid) = (r.tableoid, r.oid) AND r.oid >= 16384 AND refclassid = 'pg_catalog.pg_class'::regclass
 )
--- An extension is believed when it calls a function immutable, and to run only SQL of its own where
--- it is given no text.
+-- An extension is believed when it declares a function immutable, and when it declares that one which
+-- is given no text has no side effects.
 SELECT CASE WHEN lanname NOT IN ('sql', 'plpgsql') THEN 'other language'
-        WHEN is_extension AND NOT proargtypes::oid[] && '{text,varchar,text[]}'::regtype[]::oid[] THEN 'own SQL'
+        WHEN is_extension AND provolatile <> 'v'
+            AND NOT proargtypes::oid[] && '{text,varchar,text[]}'::regtype[]::oid[] THEN 'own SQL'
         ELSE 'function' END,
     proname::text, prosrc, provolatile = 'i' AND NOT is_extension
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = prolang, LATERAL (
